@@ -18,6 +18,7 @@ mod payload;
 mod places;
 mod recipes;
 mod records;
+mod released;
 mod report;
 mod terminal;
 mod tls;
