@@ -107,6 +107,7 @@ fn write(dir: &Path, records: u64) -> Result<()> {
                 bytes,
                 bytes_in,
                 duration_ms,
+                status: None,
                 reason,
                 error,
             },

@@ -13,7 +13,7 @@ use crate::line::Time;
 const MAX_CHANGES: usize = 256;
 
 /// Every `event` that this release writes.
-pub const EVENTS: [&str; 20] = [
+pub const EVENTS: [&str; 22] = [
     "connect",
     "accept",
     "dns",
@@ -28,6 +28,8 @@ pub const EVENTS: [&str; 20] = [
     "freeze",
     "thaw",
     "budget",
+    "forget",
+    "fault",
     "daemon",
     "file",
     "seal",
@@ -67,6 +69,9 @@ pub enum Event {
         bytes_in: Option<u64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         duration_ms: Option<u64>,
+        /// The HTTP status of the response to an inspected request.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
         /// Why the daemon cut it.
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<Reason>,
@@ -142,6 +147,22 @@ pub enum Event {
     },
     /// Usage neared or passed a daily limit.
     Budget { agent: String, limit: String, used: u64, allowed: u64, exceeded: bool },
+    /// The values that an agent had been shown were forgotten.
+    Forget {
+        agent: String,
+        by: Actor,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        why: Option<String>,
+    },
+    /// The daemon cannot do part of its job, or found one of its files damaged.
+    Fault {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        agent: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        file: Option<String>,
+        /// What is wrong, and the cure.
+        message: String,
+    },
     /// The daemon started or stopped.
     Daemon {
         /// `start` or `stop`.

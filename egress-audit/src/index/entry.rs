@@ -133,7 +133,7 @@ const fn bit(kind: Kind) -> u32 {
 fn kinds_of(event: &str) -> u32 {
     match event {
         "start" | "exit" | "policy" | "grant" | "freeze" | "thaw" | "budget" | "daemon" | "file" | "key"
-        | "repair" | "retention" => bit(Kind::Other),
+        | "repair" | "retention" | "forget" | "fault" => bit(Kind::Other),
         "seal" => bit(Kind::Seal),
         "close" => bit(Kind::Close) | bit(Kind::Other),
         _ => DECISIONS | bit(Kind::Other),

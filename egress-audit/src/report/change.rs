@@ -34,6 +34,8 @@ fn what(json: &Value) -> Option<Vec<String>> {
         }
         "thaw" => "Thawed".to_owned(),
         "budget" => format!("{} {}", if json["exceeded"].as_bool()? { "Past" } else { "Near" }, usage()?),
+        "forget" => "Shown values forgotten".to_owned(),
+        "fault" => format!("Fault: {}", text("message")?),
         "key" => format!("Signing key replaced by {}", text("new_key")?),
         "repair" => {
             format!("Log repaired after a crash; records sealed late: {}", json["unsealed"].as_u64()?)

@@ -37,8 +37,9 @@ pub fn report(
         summary.add_decision(&row);
     }
     // From the very start: a budget may have been set before the range began.
-    let events =
-        ["start", "policy", "grant", "freeze", "thaw", "budget", "key", "repair"].map(String::from).into();
+    let events = ["start", "policy", "grant", "freeze", "thaw", "budget", "forget", "fault", "key", "repair"]
+        .map(String::from)
+        .into();
     let others = Filter { events, until: filter.until, no_index: filter.no_index, ..Filter::default() };
     for record in records(state_dir, &others)?.filter(is_readable) {
         summary.add_other(record?, filter);

@@ -57,6 +57,23 @@ fn changes_are_told_in_words() {
 }
 
 #[test]
+fn faults_and_forgotten_values_are_found_and_told() {
+    let scene = Scene::new();
+    let mut log = scene.open();
+    let (agent, file) = (Some("triage".into()), Some("shown/triage.bin".into()));
+    log.append(&Event::Fault { agent, file, message: "shown/triage.bin is cut short".into() }, at(0))
+        .unwrap();
+    log.append(&Event::Forget { agent: "triage".into(), by: root(), why: None }, at(1)).unwrap();
+    drop(log);
+    assert_eq!((scene.events("fault").len(), scene.events("forget").len()), (1, 1));
+    let page = page(&scene, &Filter::default());
+    assert!(
+        page.contains("Fault: shown/triage.bin is cut short") && page.contains("values forgotten"),
+        "{page}"
+    );
+}
+
+#[test]
 fn hostile_names_stay_text_and_a_broken_chain_is_said() {
     let scene = Scene::new();
     let hostile = "</td><img src=//x.example><script>\u{202e}";

@@ -107,6 +107,7 @@ pub(crate) fn close(agent: &str, flow: u64, bytes: Option<u64>) -> Event {
         bytes,
         bytes_in: bytes.map(|bytes| bytes * 10),
         duration_ms: Some(5),
+        status: None,
         reason: None,
         error: None,
     }

@@ -184,6 +184,7 @@ mod tests {
             bytes: Some(40),
             bytes_in: Some(7),
             duration_ms: Some(9),
+            status: None,
             reason: None,
             error: text(),
         };

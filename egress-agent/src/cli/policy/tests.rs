@@ -157,6 +157,7 @@ fn only_a_real_use_earns_a_rule_and_hostile_names_stay_comments() {
         bytes,
         bytes_in,
         duration_ms,
+        status: None,
         reason,
         error,
     });

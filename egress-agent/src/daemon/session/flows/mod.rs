@@ -184,6 +184,7 @@ impl Session {
             bytes_in: bytes.filter(|_| opened.direct.is_none()).map(|_| live.received.load(Relaxed)),
             duration_ms: bytes
                 .map(|_| Duration::from_nanos(boot_time().saturating_sub(opened.began)).as_millis() as u64),
+            status: None,
             reason: live.ended.get().copied(),
             error: live.error.get().cloned(),
         });

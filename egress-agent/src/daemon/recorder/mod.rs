@@ -1,5 +1,7 @@
 //! The daemon's hold on the audit log, and what it does while the log cannot be written.
 
+mod reserve;
+
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
@@ -10,6 +12,8 @@ use egress_audit::{Actor, Checkpoint, Error, Event, Log, Options, Unsynced};
 use egress_policy::AuditSettings;
 use parking_lot::Mutex;
 
+use self::reserve::Reserve;
+
 /// Records of what has happened already, which wait in memory for room on the disk.
 const MAX_WAITING: usize = 10_000;
 /// A daemon that is exiting or was killed lets go of the instance a moment before it lets go of the log.
@@ -19,6 +23,7 @@ pub(super) struct Recorder(Mutex<State>);
 
 struct State {
     log: Log,
+    reserve: Reserve,
     waiting: VecDeque<Event>,
     lost: u64,
     unsynced: Vec<Unsynced>,
@@ -37,8 +42,11 @@ impl Recorder {
                 opened => break opened?,
             }
         };
+        let mut reserve = Reserve::new(state_dir);
+        reserve.refill();
         Ok(Self(Mutex::new(State {
             log,
+            reserve,
             waiting: VecDeque::new(),
             lost: 0,
             unsynced: Vec::new(),
@@ -65,6 +73,18 @@ impl Recorder {
         } else {
             state.lost += 1;
         }
+    }
+
+    /// Lets `act` write in the room that is reserved on the disk, and seals what it has recorded. Its records go
+    /// ahead of those that are waiting. The recorder is not locked meanwhile, and other threads get none of the room.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(super) fn with_reserve<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.0.lock().reserve.lend();
+        let result = act();
+        let mut state = self.0.lock();
+        state.seal();
+        state.reserve.take_back();
+        result
     }
 
     /// Signs all that is written.
@@ -97,6 +117,8 @@ impl Recorder {
 
     pub(super) fn maintain(&self) -> io::Result<()> {
         let mut state = self.0.lock();
+        // Someone who cleans up the disk may have removed it.
+        state.reserve.refill();
         if state.closed { Ok(()) } else { state.log.maintain(SystemTime::now()) }
     }
 
@@ -138,9 +160,22 @@ impl State {
     }
 
     fn catch_up(&mut self) -> io::Result<()> {
+        if self.reserve.is_lent_to_this_thread() {
+            return self.write_waiting_freezes();
+        }
+        self.reserve.check_spare_room()?;
         while let Some(event) = self.waiting.front() {
             self.log.append(event, SystemTime::now())?;
             self.waiting.pop_front();
+        }
+        Ok(())
+    }
+
+    /// No record overtakes a freeze, or the log could show it after the thaw that ended it.
+    fn write_waiting_freezes(&mut self) -> io::Result<()> {
+        while let Some(index) = self.waiting.iter().position(|event| matches!(event, Event::Freeze { .. })) {
+            self.log.append(&self.waiting[index], SystemTime::now())?;
+            self.waiting.remove(index);
         }
         Ok(())
     }
@@ -161,5 +196,19 @@ mod tests {
         let _staying = Recorder::open(state.path()).unwrap();
         let refusal = Recorder::open(state.path()).err().unwrap();
         assert!(refusal.to_string().contains("another daemon"), "{refusal}");
+    }
+
+    #[test]
+    fn the_reserve_is_given_up_only_meanwhile_and_what_is_recorded_in_it_is_sealed() {
+        use std::os::unix::fs::MetadataExt;
+
+        let state = tempfile::tempdir().unwrap();
+        let held = || std::fs::metadata(state.path().join("reserve")).map_or(0, |file| file.blocks() * 512);
+        let recorder = Recorder::open(state.path()).unwrap();
+        assert!(held() >= 2 << 20);
+        let thaw = Event::Thaw { agent: "bot".into(), by: None, why: None };
+        let (seq, held_meanwhile) = recorder.with_reserve(|| (recorder.write(&thaw).unwrap(), held()));
+        assert!(held_meanwhile == 0 && held() >= 2 << 20);
+        assert_eq!(recorder.checkpoint().unwrap().seq, seq + 1);
     }
 }
