@@ -22,6 +22,7 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     }
     let goal = Goal {
         secrets: Some(Strictness::Lenient),
+        carried_kinds: &[],
         classes: &[],
         purpose: Purpose::Refuse(None),
         max_base64: None,

@@ -76,6 +76,7 @@ impl Window {
         let classes: Vec<_> = self.classes.iter().collect();
         let goal = Goal {
             secrets: None,
+            carried_kinds: &[],
             classes: &classes,
             purpose: Purpose::Note(&self.shown),
             max_base64: None,

@@ -51,7 +51,7 @@ pub struct Options<'a> {
     pub max_base64: Option<usize>,
     /// The most bytes that decompression may produce, over all layers of the part.
     pub max_decoded: usize,
-    /// Names of data classes that are not findings, and the words `secrets` and `base64`.
+    /// What is no finding: data classes and kinds of secret by name, and the words `secrets` and `base64`.
     pub may_carry: &'a [String],
     /// What the agent was shown. Without it, every match of an `only_shown` class is a finding.
     pub shown: Option<&'a Shown>,
@@ -94,9 +94,14 @@ impl Scanner {
     fn findings(&self, part: Part<'_>, options: &Options<'_>, limit: usize) -> Vec<Finding> {
         let refuses = |name: &str| !options.may_carry.iter().any(|carried| carried == name);
         let classes: Vec<_> = self.classes.iter().filter(|class| refuses(class.name())).collect();
+        // A class may have the name of a kind of secret, and the name then means the class alone.
+        let is_class = |name: &str| self.classes.iter().any(|class| class.name() == name);
+        let carried_kinds: Vec<_> =
+            options.may_carry.iter().map(String::as_str).filter(|name| !is_class(name)).collect();
         let authenticates = matches!(part, Part::Header { name, .. } if authenticates(name));
         let goal = Goal {
             secrets: (refuses("secrets") && !authenticates).then_some(Strictness::Exact),
+            carried_kinds: &carried_kinds,
             classes: &classes,
             purpose: classes::Purpose::Refuse(options.shown),
             max_base64: options.max_base64.filter(|_| refuses("base64")),

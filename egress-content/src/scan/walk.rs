@@ -24,6 +24,8 @@ const FUEL_AT_START: usize = 64 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct Goal<'a> {
     pub secrets: Option<Strictness>,
+    /// The kinds of secret that are no hits.
+    pub carried_kinds: &'a [&'a str],
     pub classes: &'a [&'a Class],
     pub purpose: Purpose<'a>,
     pub max_base64: Option<usize>,
@@ -277,7 +279,9 @@ impl<'a> Walk<'a> {
     }
 
     fn report(&mut self, kind: Kind, range: Range<usize>) {
-        self.push(What::Other(kind), range);
+        if !matches!(kind, Kind::Secret(name) if self.goal.carried_kinds.contains(&name)) {
+            self.push(What::Other(kind), range);
+        }
     }
 
     fn push(&mut self, what: What, range: Range<usize>) {

@@ -1,6 +1,6 @@
 //! Every kind of secret, in every encoding, at every offset.
 
-use egress_content::scan::{Encoding, Kind, Options, Part, Scanner, secret_kinds};
+use egress_content::scan::{DataClass, Encoding, Kind, Options, Part, Pattern, Scanner, secret_kinds};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -204,6 +204,23 @@ fn a_rule_may_carry_secrets() {
     let token = samples::with_crc(&mut seeded(8), "npm_");
     let options = Options { may_carry: &["secrets".into()], ..Options::default() };
     assert_eq!(Scanner::default().scan(Part::Message(token.as_bytes()), &options), None);
+}
+
+#[test]
+fn a_rule_may_carry_one_kind_of_secret_and_no_other() {
+    let other = samples::with_crc(&mut seeded(8), "npm_");
+    for (kind, sample) in samples::all(&mut seeded(8)).into_iter().filter(|(kind, _)| *kind != "npm-token") {
+        let options = Options { may_carry: &[kind.into()], ..Options::default() };
+        let found = |scanner: &Scanner, text: &str| {
+            scanner.scan(Part::Message(text.as_bytes()), &options).map(|finding| finding.kind)
+        };
+        assert_eq!(found(&Scanner::default(), &sample), None, "{kind}");
+        let both = format!("{sample}\n{other}");
+        assert_eq!(found(&Scanner::default(), &both), Some(Kind::Secret("npm-token")), "{kind}");
+
+        let namesake = DataClass { name: kind.into(), pattern: Pattern::Iban, only_shown: false };
+        assert_eq!(found(&Scanner::new([namesake]).unwrap(), &sample), Some(Kind::Secret(kind)));
+    }
 }
 
 #[test]
