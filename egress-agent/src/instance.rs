@@ -53,12 +53,48 @@ impl Instance {
     pub(crate) fn usage(&self) -> PathBuf {
         self.state_dir.join("usage")
     }
+
+    pub(crate) fn usage_file(&self, agent: &str) -> PathBuf {
+        self.usage().join(format!("{agent}.json"))
+    }
+
+    pub(crate) fn stop_marks(&self) -> PathBuf {
+        self.state_dir.join("stopped")
+    }
+
+    /// An empty file that exists while the agent is frozen or blocked.
+    pub(crate) fn stop_mark(&self, agent: &str) -> PathBuf {
+        self.stop_marks().join(agent)
+    }
+
+    pub(crate) fn policies(&self) -> PathBuf {
+        self.state_dir.join("policies")
+    }
+
+    /// Exists only while the instance is used with no daemon of its own.
+    pub(crate) fn last_runs(&self) -> PathBuf {
+        self.state_dir.join("last-runs")
+    }
+
+    /// The command line that runs `egress` on this instance, for a person to paste.
+    pub(crate) fn command(&self, arguments: &str) -> String {
+        match self.state_dir.to_string_lossy().as_ref() {
+            DEFAULT_STATE_DIR => format!("sudo egress {arguments}"),
+            other => format!("sudo egress {arguments} --state-dir {}", crate::wording::for_a_shell(other)),
+        }
+    }
 }
 
 /// Makes a folder with exactly this mode, whatever the umask.
 pub(crate) fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(mode).create(path)?;
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
+}
+
+/// Removes a file, if it is there.
+pub(crate) fn remove_file(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Replaces a file that only root may read, so that a reader finds either the old or the new one whole.

@@ -6,6 +6,7 @@ mod alerts;
 pub mod cli;
 mod control;
 pub mod daemon;
+mod fault;
 mod gateway;
 mod inspect;
 mod instance;
@@ -19,6 +20,7 @@ mod scanner;
 mod secret_file;
 mod tools;
 mod trust;
+mod vital;
 mod wording;
 
 use clap::CommandFactory;

@@ -1,31 +1,55 @@
 //! Opens a tunnel through the policy's HTTP proxy.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use egress_policy::Proxy;
+use egress_policy::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::policy_file::{FileAccess, LoadedPolicy};
+
 const MAX_HEAD: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct Proxy {
+    settings: egress_policy::Proxy,
+    files: FileAccess,
+}
+
+impl Proxy {
+    pub(crate) fn of(policy: &LoadedPolicy) -> Option<Self> {
+        Some(Self { settings: policy.proxy()?.clone(), files: policy.files.clone() })
+    }
+
+    /// Whether a destination is dialled directly.
+    pub(crate) fn bypasses(&self, host: Option<&HostName>, ip: Option<IpAddr>) -> bool {
+        self.settings.bypasses(host, ip)
+    }
+}
 
 /// A connection whose next byte, either way, belongs to `host`: a name, or an address with no brackets.
 pub(crate) async fn tunnel(proxy: &Proxy, host: &str, port: u16) -> io::Result<TcpStream> {
     let opened = tokio::time::timeout(PATIENCE, open(proxy, host, port)).await;
     opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
-        io::Error::new(error.kind(), format!("the proxy {}: {error}", authority(&proxy.host, proxy.port)))
+        io::Error::new(
+            error.kind(),
+            format!("the proxy {}: {error}", authority(&proxy.settings.host, proxy.settings.port)),
+        )
     })
 }
 
-async fn open(proxy: &Proxy, host: &str, port: u16) -> io::Result<TcpStream> {
+async fn open(Proxy { settings: proxy, files }: &Proxy, host: &str, port: u16) -> io::Result<TcpStream> {
     if !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte)) {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the destination is not a host name"));
     }
     let target = authority(host, port);
-    let login = proxy.credentials_file.as_deref().map(login).transpose()?.unwrap_or_default();
+    let login =
+        proxy.credentials_file.as_deref().map(|file| login(files, file)).transpose()?.unwrap_or_default();
     let mut stream = TcpStream::connect((proxy.host.as_str(), proxy.port)).await?;
     stream.set_nodelay(true)?;
     stream
@@ -42,8 +66,9 @@ async fn open(proxy: &Proxy, host: &str, port: u16) -> io::Result<TcpStream> {
 }
 
 /// The file is read for each tunnel, so a changed password needs no reload.
-fn login(file: &Path) -> io::Result<String> {
-    let pair = crate::secret_file::read(file).map_err(|error| io::Error::other(format!("{error:#}")))?;
+fn login(files: &FileAccess, file: &Path) -> io::Result<String> {
+    let pair =
+        crate::secret_file::read(files, file).map_err(|error| io::Error::other(format!("{error:#}")))?;
     if !pair.contains(':') {
         return Err(io::Error::other(format!("{} should hold user:password", file.display())));
     }
@@ -89,12 +114,13 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("\u{feff}bot:{password}\r\n")).unwrap();
-        let proxy = Proxy {
+        let settings = egress_policy::Proxy {
             host: "127.0.0.1".into(),
             port: listener.local_addr().unwrap().port(),
             credentials_file: Some(file.path().into()),
             bypass: Vec::new(),
         };
+        let proxy = Proxy { settings, files: FileAccess::default() };
         let client = async {
             let mut text = String::new();
             tunnel(&proxy, host, 22).await?.read_to_string(&mut text).await.map(|_| text)

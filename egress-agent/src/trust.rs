@@ -1,5 +1,6 @@
 //! Which certificate authorities the daemon believes when it connects out.
 
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,10 +10,16 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
+use crate::policy_file::FileAccess;
+
+const MAX_PEM_BYTES: u64 = 16 << 20;
+
 /// A TLS client that trusts the certificates in the PEM file `ca`, or else the host's roots.
-pub(crate) fn client_config(ca: Option<&Path>) -> Result<ClientConfig> {
+pub(crate) fn client_config(files: &FileAccess, ca: Option<&Path>) -> Result<ClientConfig> {
     let certificates = match ca {
-        Some(path) => read_pem(path).with_context(|| format!("reading the `ca` file {}", path.display()))?,
+        Some(path) => {
+            read_pem(files, path).with_context(|| format!("reading the `ca` file {}", path.display()))?
+        }
         None => rustls_native_certs::load_native_certs().certs,
     };
     let mut roots = RootCertStore::empty();
@@ -32,8 +39,8 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-fn read_pem(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let text = std::fs::read_to_string(path)?;
+fn read_pem(files: &FileAccess, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let text = io::read_to_string(files.open(path)?.take(MAX_PEM_BYTES))?;
     let pem = text.trim_start_matches('\u{feff}').as_bytes();
     let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     ensure!(!certificates.is_empty(), "it holds no PEM certificate");

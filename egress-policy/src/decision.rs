@@ -77,6 +77,13 @@ pub enum Action {
     Output,
 }
 
+impl Action {
+    /// Whether it counts as a call in a budget.
+    pub fn is_call(self) -> bool {
+        !matches!(self, Action::Dns | Action::Output)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -150,6 +157,7 @@ reasons! {
     Registry "registry" "this is a package registry, which needs a rule of its own with an `exception`",
     Expired "expired" "the exception or grant that allowed this has expired",
     Revoked "revoked" "the rule that allowed this flow is gone",
+    CutOff "cut_off" "the sandbox is cut off",
     Frozen "frozen" "the agent is frozen",
     BudgetExceeded "budget_exceeded" "the agent's daily budget is spent",
     RateLimited "rate_limited" "the agent's calls per minute are spent",
@@ -164,6 +172,7 @@ reasons! {
     Base64TooLarge "base64_too_large" "it carries more base64 than `max_base64`",
     Uninspectable "uninspectable" "it cannot be inspected",
     UpstreamUntrusted "upstream_untrusted" "the server's certificate does not verify",
+    CredentialUnavailable "credential_unavailable" "the rule's credential cannot be read",
     ToolNotAllowed "tool_not_allowed" "`tools` does not list this tool",
     UrlParameter "url_parameter" "the call carries a URL-shaped parameter",
     BindUnresolved "bind_unresolved" "there is no value for a bound argument",

@@ -71,7 +71,7 @@ impl Alerts {
         let inbox = Arc::new(Inbox::default());
         let dispatch = dispatch(inbox.clone(), folder);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        std::thread::Builder::new().name("alerts".into()).spawn(move || runtime.block_on(dispatch))?;
+        crate::vital::thread("alerts", move || runtime.block_on(dispatch))?;
         Ok(Self { inbox })
     }
 

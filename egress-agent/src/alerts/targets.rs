@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use egress_policy::{AlertEvent, AlertFormat, AlertTarget, HostName, Policy, Proxy, Secret};
+use egress_policy::{AlertEvent, AlertFormat, AlertTarget, HostName, Secret};
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use tokio_rustls::TlsConnector;
 use url::Url;
 
+use crate::fault::Fault;
+use crate::policy_file::{FileAccess, LoadedPolicy};
+use crate::proxy::Proxy;
 use crate::{secret_file, trust};
 
 #[derive(Default)]
@@ -34,17 +37,25 @@ pub(super) struct Target {
 }
 
 impl Targets {
-    pub(crate) fn load(policy: &Policy) -> Result<Self> {
-        let mut targets: Vec<Target> = Vec::new();
-        for (index, setting) in policy.alerts().iter().enumerate() {
-            let mut target = Target::load(setting, policy.proxy())
-                .with_context(|| format!("entry {} of `alerts`", index + 1))?;
+    /// Leaves out, with a fault, each receiver that cannot be used.
+    pub(crate) fn load(policy: &LoadedPolicy) -> (Self, Vec<Fault>) {
+        let (mut targets, mut faults) = (Vec::<Target>::new(), Vec::new());
+        for (number, setting) in (1..).zip(policy.alerts()) {
+            let mut target = match Target::load(setting, Proxy::of(policy), &policy.files) {
+                Ok(target) => target,
+                Err(error) => {
+                    let message =
+                        format!("entry {number} of `alerts` gets none: {error:#}; mend that and reload");
+                    faults.push(Fault { agent: None, file: None, message });
+                    continue;
+                }
+            };
             while targets.iter().any(|earlier| earlier.id == target.id) {
                 target.id.push('+');
             }
             targets.push(target);
         }
-        Ok(Self(targets))
+        (Self(targets), faults)
     }
 }
 
@@ -56,8 +67,8 @@ impl Target {
             || (resolves && event == AlertEvent::Thaw && self.wants(AlertEvent::Freeze))
     }
 
-    fn load(setting: &AlertTarget, proxy: Option<&Proxy>) -> Result<Self> {
-        let url = Url::parse(&reveal(&setting.webhook)?).ok();
+    fn load(setting: &AlertTarget, proxy: Option<Proxy>, files: &FileAccess) -> Result<Self> {
+        let url = Url::parse(&reveal(files, &setting.webhook)?).ok();
         let mut url = url
             .filter(|url| ["http", "https"].contains(&url.scheme()))
             .context("the webhook should be a URL that starts with https:// or http://")?;
@@ -73,10 +84,10 @@ impl Target {
             id: hex::encode(&Sha256::digest(identity)[..8]),
             port: url.port_or_known_default().unwrap_or_default(),
             format: setting.format,
-            routing_key: setting.routing_key.as_ref().map(reveal).transpose()?,
-            authorization: authorization(&url, setting.token.as_ref())?,
-            tls: (url.scheme() == "https").then(|| connector(setting.ca.as_deref())).transpose()?,
-            proxy: proxy.filter(|proxy| !direct(proxy)).cloned(),
+            routing_key: setting.routing_key.as_ref().map(|key| reveal(files, key)).transpose()?,
+            authorization: authorization(files, &url, setting.token.as_ref())?,
+            tls: (url.scheme() == "https").then(|| connector(files, setting.ca.as_deref())).transpose()?,
+            proxy: proxy.filter(|proxy| !direct(proxy)),
             events: setting.events.clone(),
             host,
             url,
@@ -84,20 +95,20 @@ impl Target {
     }
 }
 
-fn reveal(secret: &Secret) -> Result<String> {
+fn reveal(files: &FileAccess, secret: &Secret) -> Result<String> {
     match secret {
         Secret::Inline(text) => Ok(text.clone()),
-        Secret::File(path) => secret_file::read(path),
+        Secret::File(path) => secret_file::read(files, path),
     }
 }
 
-fn connector(ca: Option<&Path>) -> Result<TlsConnector> {
-    Ok(Arc::new(trust::client_config(ca)?).into())
+fn connector(files: &FileAccess, ca: Option<&Path>) -> Result<TlsConnector> {
+    Ok(Arc::new(trust::client_config(files, ca)?).into())
 }
 
-fn authorization(url: &Url, token: Option<&Secret>) -> Result<Option<HeaderValue>> {
+fn authorization(files: &FileAccess, url: &Url, token: Option<&Secret>) -> Result<Option<HeaderValue>> {
     let value = match (token, url.username(), url.password()) {
-        (Some(token), ..) => format!("Bearer {}", reveal(token)?),
+        (Some(token), ..) => format!("Bearer {}", reveal(files, token)?),
         (None, "", None) => return Ok(None),
         (None, user, password) => {
             let pair = format!("{user}:{}", password.unwrap_or_default());

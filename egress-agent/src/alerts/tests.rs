@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 
-use egress_policy::{AlertFormat, Budget, Policy, Reason};
+use egress_policy::{AlertFormat, Budget, Reason};
 use serde_json::{Value, json};
 
 use super::*;
@@ -38,10 +38,11 @@ fn body(format: AlertFormat, alert: Alert) -> Value {
 }
 
 fn targets(entry: &str) -> Result<Targets> {
-    Targets::load(&Policy::parse(
-        "policy.yaml",
-        &format!("version: 1\nagents: {{bot: {{}}}}\nalerts: [{entry}]"),
-    )?)
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, format!("version: 1\nagents: {{bot: {{}}}}\nalerts: [{entry}]"))?;
+    let policy = crate::policy_file::PolicyFile::read(file.path())?.load("/nonexistent".as_ref())?;
+    let (targets, faults) = Targets::load(&policy);
+    faults.first().map_or(Ok(targets), |fault| anyhow::bail!("{}", fault.message))
 }
 
 /// A webhook whose every answer the test gives.

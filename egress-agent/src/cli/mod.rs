@@ -1,6 +1,7 @@
 //! `egress`: the operator's command. Each module below adds one family of subcommands.
 
 mod audit;
+mod daemon;
 mod doctor;
 mod manual;
 mod operate;

@@ -4,7 +4,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, Shutdown, recv, recvmsg, shutdown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWriteExt, Interest};
@@ -19,7 +19,7 @@ pub(crate) struct Connection {
     buffer: Vec<u8>,
     /// How much of `buffer` is known to hold no line end.
     searched: usize,
-    /// None is closed before the connection is: see [`close_aside`].
+    /// None is closed before the connection is: see [`Threads::close`](super::server::Threads::close).
     descriptors: Vec<OwnedFd>,
 }
 
@@ -83,12 +83,16 @@ impl Connection {
     pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.stream.write_all(&super::line(message)?).await
     }
-}
 
-/// Drops a socket on a thread of its own. That closes every descriptor that a client has sent over it, read or
-/// not, and closing one can take as long as the client likes, as with `SO_LINGER`.
-pub(super) fn close_aside(socket: impl Send + 'static) {
-    let _ = std::thread::Builder::new().name("close".into()).spawn(move || drop(socket));
+    /// Takes nothing more from the client, and says whether closing is sure to be quick: it is not once the
+    /// client may have sent a descriptor, which only a byte can bring along.
+    pub(super) fn stop_reading(&self) -> bool {
+        let socket = self.stream.as_raw_fd();
+        self.descriptors.is_empty()
+            && shutdown(socket, Shutdown::Read).is_ok()
+            && recv(socket, &mut [0], MsgFlags::MSG_OOB | MsgFlags::MSG_PEEK).is_err()
+            && recv(socket, &mut [0], MsgFlags::MSG_PEEK) == Ok(0)
+    }
 }
 
 fn read(stream: &UnixStream, buffer: &mut Vec<u8>, descriptors: &mut Vec<OwnedFd>) -> io::Result<usize> {

@@ -7,13 +7,18 @@ use super::Peer;
 use super::protocol::{Reply, Request};
 use crate::daemon::Daemon;
 use crate::daemon::changes::actor;
+use crate::policy_file::Unaccepted;
 
 pub(super) fn answer(daemon: &'static Daemon, peer: &Peer, request: Request) -> Reply {
     let by = || actor(peer.person());
     let done = match request {
         Request::Status => return Reply::Status(daemon.status(peer.uid)),
+        Request::Rules { agent } => {
+            return daemon.rule_sources(agent, peer.uid).map_or_else(Reply::from, Reply::Rules);
+        }
         _ if peer.uid != 0 => Err(anyhow!("only root may change the daemon's state; try sudo")),
-        Request::Reload { why } => daemon.reload(by(), why),
+        Request::Reload { why, accept } => daemon.reload(by(), why, &accept),
+        Request::Forget { agent, why } => daemon.forget(&agent, by(), why),
         Request::Freeze { agent, why } => daemon.freeze(&agent, by(), why),
         Request::Thaw { agent, why } => daemon.thaw(&agent, by(), why),
         Request::Grant { agent, rule, seconds, why } => daemon.grant(&agent, rule, seconds, by(), why),
@@ -22,11 +27,17 @@ pub(super) fn answer(daemon: &'static Daemon, peer: &Peer, request: Request) -> 
             Err(anyhow!("that request is out of turn"))
         }
     };
-    match done {
-        Ok(lines) => Reply::Done(lines),
-        Err(error) if error.is::<Invalid>() || error.is::<PolicyError>() => {
-            Reply::Refused(format!("{error:#}"))
+    done.map_or_else(Reply::from, Reply::Done)
+}
+
+impl From<anyhow::Error> for Reply {
+    fn from(error: anyhow::Error) -> Self {
+        match error.downcast::<Unaccepted>() {
+            Ok(unaccepted) => Self::Unaccepted(unaccepted),
+            Err(error) if error.is::<Invalid>() || error.is::<PolicyError>() => {
+                Self::Refused(format!("{error:#}"))
+            }
+            Err(error) => Self::Failed(format!("{error:#}")),
         }
-        Err(error) => Reply::Failed(format!("{error:#}")),
     }
 }

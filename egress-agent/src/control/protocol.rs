@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! egress-run ─ Start ─▶ Plan, ─ Confine + pidfd ─▶ Ready, notices…, ─ Finish ─▶ notices…, Done
-//! egress     ─ Status, Reload, Freeze, Thaw, Grant, RotateKey ─▶ one reply
+//! egress     ─ Status, Rules, Reload, Freeze, Thaw, Grant, Forget, RotateKey ─▶ one reply
 //! ```
 //!
 //! A wrapper outlives upgrades of the daemon, so fields and variants are only ever added.
@@ -10,9 +10,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use egress_policy::{Budget, Decision, Network, Overrides, Usage};
+use egress_policy::{Agent, Budget, Decision, Network, Overrides, Usage};
 use serde::{Deserialize, Serialize};
 
+use crate::policy_file::{Accept, PolicyFile, Unaccepted};
 use crate::sandbox::unix_guard::Guard;
 
 /// Where a sandbox finds what the daemon shares with it. This is on the file system that hides the
@@ -37,8 +38,18 @@ pub(crate) enum Request {
         status: i32,
     },
     Status,
+    /// What an agent's sandboxes are judged by now.
+    Rules {
+        agent: Option<String>,
+    },
+    Forget {
+        agent: String,
+        why: Option<String>,
+    },
     Reload {
         why: Option<String>,
+        #[serde(default)]
+        accept: Accept,
     },
     Freeze {
         agent: String,
@@ -57,11 +68,13 @@ pub(crate) enum Request {
     RotateKey,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Start {
     pub(crate) agent: Option<String>,
     /// Only root may bring a policy or overrides.
-    pub(crate) policy: Option<BroughtPolicy>,
+    pub(crate) policy: Option<PolicyFile>,
+    #[serde(default)]
+    pub(crate) accept: Accept,
     pub(crate) overrides: Option<Overrides>,
     pub(crate) context: BTreeMap<String, String>,
     pub(crate) program: String,
@@ -69,10 +82,13 @@ pub(crate) struct Start {
     pub(crate) uid: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct BroughtPolicy {
-    pub(crate) file: PathBuf,
-    pub(crate) text: String,
+/// What an agent's rules are made of.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RuleSources {
+    pub(crate) agent: String,
+    pub(crate) policy: Option<PolicyFile>,
+    pub(crate) overrides: Overrides,
+    pub(crate) grants: Vec<TimedGrant>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,6 +102,8 @@ pub(crate) enum Reply {
     /// Whether the sandbox's processes are paused.
     Paused(bool),
     Status(Status),
+    Rules(RuleSources),
+    Unaccepted(Unaccepted),
     /// The request was carried out; the lines say what came of it.
     Done(Vec<String>),
     /// The answer is no: an invalid policy or rule.
@@ -132,6 +150,9 @@ pub(crate) struct AgentStatus {
     pub(crate) grants: Vec<TimedGrant>,
     pub(crate) sandboxes: Vec<SandboxStatus>,
     pub(crate) recent_denials: Vec<RecentDenial>,
+    /// What is closed to it by a damaged or missing file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) faults: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -144,6 +165,9 @@ pub(crate) struct SandboxStatus {
     pub(crate) network: Network,
     pub(crate) started: jiff::Timestamp,
     pub(crate) open_flows: usize,
+    /// Why it can reach nothing, whatever its agent may.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cut_off: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,4 +181,13 @@ pub(crate) struct RecentDenial {
     pub(crate) time: jiff::Timestamp,
     #[serde(flatten)]
     pub(crate) decision: Decision,
+}
+
+impl TimedGrant {
+    /// The agent with all these grants. A deny rule that came later outranks a grant.
+    pub(crate) fn add_all(grants: &[Self], agent: Agent) -> Agent {
+        grants.iter().fold(agent, |agent, grant| {
+            agent.with_grant(&grant.rule, grant.until.as_second().unsigned_abs()).unwrap_or(agent)
+        })
+    }
 }

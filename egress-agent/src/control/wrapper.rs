@@ -5,23 +5,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Connection;
 use super::protocol::{Plan, Reply, Request, Start};
-use super::server::MAX_REQUEST;
+use super::server::{MAX_REQUEST, Threads};
 use crate::daemon::{Daemon, Session};
 
 const SET_UP: Duration = Duration::from_secs(120);
 
-pub(super) async fn start(daemon: &'static Daemon, connection: &mut Connection, start: Start) -> Result<()> {
+pub(super) async fn start(
+    daemon: &'static Daemon,
+    connection: &mut Connection,
+    start: Start,
+    threads: &Threads,
+) -> Result<()> {
     let peer = connection.peer.clone();
     // A daemon that is leaving says nothing, and the wrapper starts another.
-    let Some((session, plan)) = spawn_blocking(move || daemon.start(&peer, start)).await?? else {
+    let Some((session, plan)) = threads.run(move || daemon.start(&peer, start)).await?? else {
         return Ok(());
     };
-    match timeout(SET_UP, confine(&session, connection, plan))
+    match timeout(SET_UP, confine(&session, connection, plan, threads))
         .await
         .context("the wrapper took too long")
         .flatten()
@@ -48,7 +52,12 @@ pub(super) async fn resume(daemon: &'static Daemon, connection: &mut Connection,
     attend(&session, connection).await
 }
 
-async fn confine(session: &Arc<Session>, connection: &mut Connection, plan: Plan) -> Result<OwnedFd> {
+async fn confine(
+    session: &Arc<Session>,
+    connection: &mut Connection,
+    plan: Plan,
+    threads: &Threads,
+) -> Result<OwnedFd> {
     connection.send(&Reply::Plan(plan)).await?;
     match connection.receive(MAX_REQUEST).await? {
         Some(Request::Confine) => {}
@@ -60,7 +69,7 @@ async fn confine(session: &Arc<Session>, connection: &mut Connection, plan: Plan
     }
     let (session, init) =
         (session.clone(), connection.take_descriptor().context("no process came with the request")?);
-    spawn_blocking(move || session.confine(&init).map(|()| init)).await?
+    threads.run(move || session.confine(&init).map(|()| init)).await?
 }
 
 /// Passes notices on until the sandbox's books are closed.

@@ -1,30 +1,27 @@
-//! What is kept per agent name, over all its sandboxes and over restarts: `usage/NAME.json`.
+//! One agent name's usage and state, over all its sandboxes: the kernel's meter, and the ledger that is saved.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use egress_common::Meter;
-use egress_policy::{Limit, MinuteWindow, OnExceed, Usage};
+use egress_policy::{MinuteWindow, OnExceed, Usage};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+use super::ledger::{DAY, Ledger};
+use super::recovery::{self, Recovered};
 use super::{Daemon, now};
-use crate::control::protocol::{RecentDenial, TimedGrant};
-use crate::instance::replace_file_durably;
+use crate::control::protocol::RecentDenial;
+use crate::fault::Fault;
+use crate::instance::{Instance, make_folder, remove_file, replace_file_durably};
 
-const FORMAT: u32 = 1;
-/// Past this many hosts, each use of one that is not among them counts as another.
-const MAX_HOSTS: usize = 4096;
 /// Outlasts the per-minute window, which would otherwise start afresh with each short sandbox.
 const KEEP_IDLE: Duration = Duration::from_secs(120);
-const DAY: u64 = 86_400;
 
 pub(super) struct Account {
     pub(super) name: String,
@@ -35,38 +32,15 @@ pub(super) struct Account {
     /// Records that the agent has caused today.
     pub(super) logged: AtomicU64,
     pub(super) ledger: Mutex<Ledger>,
-    /// Those of the last sandbox that had any and has ended.
+    /// The denials of the last sandbox that had any and has ended.
     pub(super) past_denials: Mutex<Vec<RecentDenial>>,
-    file: PathBuf,
-    saved: Mutex<Ledger>,
-    /// With the highest count that it has been told.
+    /// What the usage file holds. `None` until this daemon has written it, unless it was found whole.
+    saved: Mutex<Option<Ledger>>,
+    save_fails: AtomicBool,
+    /// The per-minute window, and the peak of `calls_ever`: a refund lowers that counter, which the window
+    /// would take for a reset.
     minute: Mutex<(MinuteWindow, u64)>,
     last_used: Mutex<Instant>,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Ledger {
-    v: u32,
-    /// Days since 1970, UTC.
-    day: u64,
-    calls: u64,
-    bytes: u64,
-    /// With the bytes that each was sent.
-    pub(super) hosts: BTreeMap<String, u64>,
-    more_hosts: u64,
-    pub(super) warned: BTreeSet<Limit>,
-    pub(super) exceeded: BTreeSet<Limit>,
-    pub(super) stop: Option<Stop>,
-    pub(super) grants: Vec<TimedGrant>,
-}
-
-/// Why an agent's network is cut.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stop {
-    pub(super) action: OnExceed,
-    pub(super) limit: Option<Limit>,
-    pub(super) why: String,
 }
 
 impl Daemon {
@@ -80,42 +54,78 @@ impl Daemon {
         if let Some(account) = accounts.get(name) {
             return Ok(account.clone());
         }
-        let file = self.instance.usage().join(format!("{name}.json"));
-        let ledger = Ledger::read(&file).with_context(|| format!("reading {}", file.display()))?;
         let taken: BTreeSet<usize> = accounts.values().map(|account| account.index).collect();
         let free = || (0..self.kernel.meters.len()).find(|index| !taken.contains(index));
         let index = adopted.or_else(free).context("too many agents are active at once")?;
         let meter = self.kernel.meters.get(index).context("no such meter")?;
+        let (file, cut) = (self.instance.usage_file(name), adopted.is_some() && meter.cut.load(SeqCst) != 0);
+        let Recovered { ledger, damage, unrecorded } = recovery::open(&self.instance, name, cut, now())
+            .with_context(|| format!("reading {}", file.display()))?;
         if adopted.is_none() {
             meter.calls.store(ledger.calls, SeqCst);
             meter.bytes.store(ledger.bytes, SeqCst);
         }
         meter.cut.store(ledger.stop.is_some().into(), SeqCst);
+        let is_whole = damage.is_none() && file.exists();
+        let is_marked = ledger.stop.is_some() == self.instance.stop_mark(name).exists();
         let account = Arc::new(Account {
             name: name.into(),
             index,
             meter,
             logged: AtomicU64::new(0),
-            file,
-            saved: ledger.clone().into(),
-            ledger: ledger.into(),
+            saved: (is_whole && is_marked).then(|| ledger.clone()).into(),
+            save_fails: AtomicBool::new(false),
+            ledger: ledger.clone().into(),
             past_denials: Default::default(),
             minute: Default::default(),
             last_used: Instant::now().into(),
         });
         accounts.insert(name.into(), account.clone());
+        drop(accounts);
+
+        if let Some(damage) = damage {
+            let state = ledger.stop.as_ref().map(|stop| format!("; {}", self.explain_stop(name, stop)));
+            let message = format!("{damage}, and is rebuilt from the audit log{}", state.unwrap_or_default());
+            self.report(Fault::of_agent(name, file, message));
+            if unrecorded {
+                self.announce_stop(&account, OnExceed::Freeze, None, None, Some(damage));
+            }
+        }
         Ok(account)
     }
 
-    /// Also frees the meters of agents that have long been idle.
+    /// Reports the first failure of a run of them. Each tick tries again.
+    pub(super) fn save_account(&self, account: &Account) -> Result<()> {
+        let saved = account.save(&self.instance);
+        let failed_before = account.save_fails.swap(saved.is_err(), SeqCst);
+        if let (Err(error), false) = (&saved, failed_before) {
+            let message = format!(
+                "the usage and state of {} hold but are not saved, and the daemon keeps trying: {error:#}",
+                account.name
+            );
+            self.faults.report(Fault::of_agent(
+                &account.name,
+                self.instance.usage_file(&account.name),
+                message,
+            ));
+        }
+        saved
+    }
+
+    /// Also writes again a file that has been removed, and frees the meters of agents that have long been idle.
     pub(super) fn save_accounts(&self) {
         let accounts: Vec<_> = self.accounts.lock().values().cloned().collect();
-        if accounts.into_iter().filter(|account| account.save().is_err()).count() > 0 {
-            return;
+        for account in accounts {
+            let file = self.instance.usage_file(&account.name);
+            if account.saved.lock().take_if(|_| !file.metadata().is_ok_and(|file| file.len() > 0)).is_some() {
+                let message = format!("{} was removed or emptied, and is written again", file.display());
+                self.faults.report(Fault::of_agent(&account.name, file, message));
+            }
+            let _ = self.save_account(&account);
         }
         self.accounts.lock().retain(|_, account| {
             let mut last_used = account.last_used.lock();
-            if Arc::strong_count(account) > 1 {
+            if Arc::strong_count(account) > 1 || account.save_fails.load(SeqCst) {
                 *last_used = Instant::now();
             }
             last_used.elapsed() < KEEP_IDLE
@@ -131,17 +141,7 @@ impl Account {
 
     /// Counts a host as used, unless it is new and `limit` others have been.
     pub(super) fn visit(&self, host: &str, bytes: u64, limit: u64) -> bool {
-        let mut ledger = self.ledger.lock();
-        if let Some(sent) = ledger.hosts.get_mut(host) {
-            *sent = sent.saturating_add(bytes);
-        } else if ledger.host_count() >= limit {
-            return false;
-        } else if ledger.hosts.len() < MAX_HOSTS {
-            ledger.hosts.insert(host.into(), bytes);
-        } else {
-            ledger.more_hosts += 1;
-        }
-        true
+        self.ledger.lock().visit(host, bytes, limit)
     }
 
     /// How high the count of calls may go for now, and in how many seconds that rises.
@@ -180,54 +180,41 @@ impl Account {
 
     pub(super) fn start_afresh(&self) {
         let mut ledger = self.ledger.lock();
-        let (stop, grants) = (ledger.stop.take(), std::mem::take(&mut ledger.grants));
-        *ledger = Ledger { v: FORMAT, day: ledger.day, stop, grants, ..Ledger::default() };
+        ledger.start_afresh();
         [&self.meter.calls, &self.meter.bytes, &self.logged].iter().for_each(|count| count.store(0, SeqCst));
     }
 
-    pub(super) fn save(&self) -> Result<()> {
+    fn save(&self, instance: &Instance) -> Result<()> {
         let mut saved = self.saved.lock();
         let mut ledger = self.ledger.lock();
         (ledger.calls, ledger.bytes) = (self.meter.calls.load(Relaxed), self.meter.bytes.load(Relaxed));
-        if *ledger != *saved {
-            let copy = ledger.clone();
-            drop(ledger);
-            replace_file_durably(&self.file, &serde_json::to_vec(&copy)?)?;
-            *saved = copy;
+        if saved.as_ref() == Some(&ledger) {
+            return Ok(());
         }
+        let copy = ledger.clone();
+        drop(ledger);
+        // Each is tried whatever becomes of the other, since either is enough to keep an agent stopped.
+        let marked = mark(&instance.stop_mark(&self.name), copy.stop.is_some());
+        if !instance.usage().exists() {
+            make_folder(&instance.usage(), 0o700)?;
+        }
+        replace_file_durably(&instance.usage_file(&self.name), &serde_json::to_vec(&copy)?).and(marked)?;
+        *saved = Some(copy);
         Ok(())
     }
 }
 
-impl Ledger {
-    fn read(file: &std::path::Path) -> Result<Self> {
-        let ledger = match std::fs::read(file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Self { v: FORMAT, day: now() / DAY, ..Self::default() }
-            }
-            stored => serde_json::from_slice(&stored?)?,
-        };
-        ensure!(ledger.v == FORMAT, "it is in format {}, which a later release wrote", ledger.v);
-        Ok(ledger)
-    }
-
-    fn host_count(&self) -> u64 {
-        self.hosts.len() as u64 + self.more_hosts
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_usage_file_in_format_1_opens_whole() {
-        let stored = r#"{"v":1,"day":20812,"calls":5,"bytes":900,"hosts":{"docs.example":900},"more_hosts":2,
-            "warned":["calls_per_day"],"exceeded":[],"stop":{"action":"freeze","limit":"calls_per_day","why":"spent"},
-            "grants":[{"rule":"wiki.example","until":"2027-01-01T00:00:00Z"}]}"#;
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, stored).unwrap();
-        let rewritten = serde_json::to_value(Ledger::read(file.path()).unwrap()).unwrap();
-        assert_eq!(rewritten, serde_json::from_str::<serde_json::Value>(stored).unwrap());
-    }
+/// Makes or removes an empty file, which needs no block on a full disk.
+fn mark(path: &std::path::Path, stopped: bool) -> Result<()> {
+    let change = || {
+        let Some(folder) = path.parent().filter(|_| path.exists() != stopped) else { return Ok(()) };
+        if stopped {
+            make_folder(folder, 0o700)?;
+            File::create(path)?;
+        } else {
+            remove_file(path)?;
+        }
+        File::open(folder)?.sync_all()
+    };
+    change().with_context(|| format!("writing {}", path.display()))
 }

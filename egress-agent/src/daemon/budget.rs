@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use egress_audit::{Actor, Event};
 use egress_common::cause;
-use egress_policy::{ByteSize, Limit, OnExceed, Reason, Usage};
+use egress_policy::{Limit, OnExceed, Reason, Usage};
 
-use super::account::{Account, Stop};
+use super::account::Account;
+use super::ledger::Stop;
 use super::{Daemon, Session};
 use crate::alerts::{Alert, Spending};
 use crate::control::protocol::Reply;
-use crate::instance::DEFAULT_STATE_DIR;
-use crate::wording::for_a_shell;
+use crate::fault::Fault;
 
 const TOP_HOSTS: usize = 5;
 
@@ -142,11 +142,7 @@ impl Session {
         // Held meanwhile, so that of a stop and a thaw that race, the later has the last word.
         let ledger = self.account.ledger.lock();
         let stop = ledger.stop.clone();
-        let paused = stop.as_ref().is_some_and(|stop| stop.action == OnExceed::Freeze);
-        if let Err(error) = self.spec.cgroup.freeze(paused) {
-            tracing::debug!("{error:#}");
-        }
-        self.notices.push(Reply::Paused(paused));
+        self.pause(stop.as_ref().is_some_and(Stop::pauses));
         self.notices.push(Reply::Note(match &stop {
             Some(stop) => self.daemon.explain_stop(&self.account.name, stop),
             None => format!("{} may go on, with a fresh allowance", self.account.name),
@@ -154,6 +150,41 @@ impl Session {
         drop(ledger);
         if let Some(stop) = stop {
             self.end_flows(|_| Some(stop.reason()));
+        }
+    }
+
+    /// Why its processes are not paused or running as they should be.
+    pub(super) fn freezer_fault(&self) -> Option<String> {
+        self.freezer_fault.lock().clone()
+    }
+
+    /// Tries again what the cgroup's freezer refused.
+    pub(super) fn retry_pause(&self) {
+        if self.freezer_fault().is_some() {
+            let ledger = self.account.ledger.lock();
+            self.pause(ledger.stop.as_ref().is_some_and(Stop::pauses));
+        }
+    }
+
+    fn pause(&self, paused: bool) {
+        let failure = self.spec.cgroup.freeze(paused).err().filter(|_| !self.ending.is_cancelled());
+        let fault = failure.map(|error| {
+            let state = if paused { "has no network, but is not paused" } else { "cannot be resumed" };
+            format!(
+                "sandbox {} of {} {state}, and the daemon keeps trying: {error:#}",
+                self.id, self.account.name
+            )
+        });
+        match (std::mem::replace(&mut *self.freezer_fault.lock(), fault.clone()), fault) {
+            (_, None) => self.notices.push(Reply::Paused(paused)),
+            (old, Some(message)) if old.as_ref() != Some(&message) => {
+                self.daemon.faults.report(Fault {
+                    agent: Some(self.account.name.clone()),
+                    file: None,
+                    message,
+                });
+            }
+            _ => {}
         }
     }
 }
@@ -168,21 +199,7 @@ impl Daemon {
         by: Option<Actor>,
         why: Option<String>,
     ) -> bool {
-        let cause = match (limit, &by, &why) {
-            (Some((Limit::Bytes, most)), ..) => {
-                format!("it has reached its bytes_per_day of {}", ByteSize(most))
-            }
-            (Some((limit, most)), ..) => format!("it has reached its {} of {most}", limit.key()),
-            (None, by, why) => {
-                let who = by.as_ref().map_or("root", |by| &by.user);
-                format!("{who} froze it{}", why.as_ref().map(|why| format!(" ({why})")).unwrap_or_default())
-            }
-        };
-        let stop = Stop {
-            action,
-            limit: limit.map(|(limit, _)| limit),
-            why: egress_audit::inert(&cause).into_owned(),
-        };
+        let stop = Stop::new(action, limit, by.as_ref().map(|by| &*by.user), why.as_deref());
         let mut ledger = account.ledger.lock();
         if ledger.stop.as_ref().is_some_and(|old| old.action == action || action != OnExceed::Freeze) {
             return false;
@@ -191,22 +208,34 @@ impl Daemon {
         // First, because pausing a process does not stop what it has queued.
         account.meter.cut.store(1, SeqCst);
         drop(ledger);
+        self.announce_stop(account, action, limit, by, why);
+        true
+    }
 
+    /// Records and saves a stop that the ledger and the meter already have, and tells everyone.
+    pub(super) fn announce_stop(
+        &self,
+        account: &Account,
+        action: OnExceed,
+        limit: Option<(Limit, u64)>,
+        by: Option<Actor>,
+        why: Option<String>,
+    ) {
         let spending = self.spending(account, limit, limit.is_some());
-        self.recorder.write_or_keep(Event::Freeze {
-            agent: account.name.clone(),
-            action: action.to_string(),
-            limit: limit.map(|(limit, _)| limit.key().into()),
-            used: limit.map(|_| spending.used),
-            allowed: limit.map(|_| spending.allowed),
-            by: by.clone(),
-            why: why.clone(),
+        self.recorder.with_reserve(|| {
+            self.recorder.write_or_keep(Event::Freeze {
+                agent: account.name.clone(),
+                action: action.to_string(),
+                limit: limit.map(|(limit, _)| limit.key().into()),
+                used: limit.map(|_| spending.used),
+                allowed: limit.map(|_| spending.allowed),
+                by: by.clone(),
+                why: why.clone(),
+            });
+            let _ = self.save_account(account);
         });
-        // If this fails, the next tick tries again.
-        let _ = account.save();
         self.sessions_of(&account.name).iter().for_each(|session| session.follow_stop());
         self.alerts.raise(Alert::Freeze { spending, action, by: by.map(|by| by.user), why });
-        true
     }
 
     /// Lets an agent go on with a fresh allowance.
@@ -225,7 +254,7 @@ impl Daemon {
         ledger.stop = None;
         account.meter.cut.store(0, SeqCst);
         drop(ledger);
-        let _ = account.save();
+        let _ = self.save_account(account);
         sessions.iter().for_each(|session| session.follow_stop());
         self.alerts.raise(Alert::Thaw { agent, by: by.map(|by| by.user), why });
         Ok(())
@@ -250,10 +279,7 @@ impl Daemon {
     }
 
     fn thaw_command(&self, agent: &str) -> String {
-        match self.instance.state_dir.to_string_lossy().as_ref() {
-            DEFAULT_STATE_DIR => format!("sudo egress thaw {agent}"),
-            other => format!("sudo egress thaw {agent} --state-dir {}", for_a_shell(other)),
-        }
+        self.instance.command(&format!("thaw {agent}"))
     }
 
     fn spending(&self, account: &Account, limit: Option<(Limit, u64)>, exceeded: bool) -> Spending {
@@ -277,15 +303,5 @@ impl Daemon {
             top_hosts,
             thaw_command: self.thaw_command(&account.name),
         }
-    }
-}
-
-impl Stop {
-    pub(super) fn state(&self) -> &'static str {
-        if self.action == OnExceed::Freeze { "frozen" } else { "blocked" }
-    }
-
-    fn reason(&self) -> Reason {
-        if self.limit.is_some() { Reason::BudgetExceeded } else { Reason::Frozen }
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Session;
 use crate::kernel::process::watch;
+use crate::vital;
 
 /// How long what a sandbox wrote before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(10);
@@ -20,7 +21,7 @@ const LAST_WORD: Duration = Duration::from_secs(2);
 impl Session {
     /// Waits for the first process to end, if there is one, and then takes the sandbox down.
     pub(crate) fn supervise(self: &Arc<Self>, init: Option<OwnedFd>) {
-        tokio::spawn(supervise(self.clone(), init));
+        tokio::spawn(vital::task(supervise(self.clone(), init)));
     }
 
     fn close_books(&self) {
@@ -33,6 +34,7 @@ impl Session {
         if let denials @ [_, ..] = &self.recent_denials()[..] {
             *self.account.past_denials.lock() = denials.to_vec();
         }
+        self.daemon.collect_faults();
         let status = self.status.borrow().flatten();
         self.daemon.recorder.write_or_keep(Event::Exit {
             agent: self.account.name.clone(),
@@ -41,8 +43,7 @@ impl Session {
         });
         self.daemon.recorder.seal();
         // Before the folder goes, which is what tells the next daemon to trust the kernel's meter.
-        let _ = self.account.save();
-        crate::inspect::flush();
+        let _ = self.daemon.save_account(&self.account);
         self.remove();
         self.daemon.sessions.write().remove(&self.spec.kernel_id);
     }
@@ -75,6 +76,6 @@ async fn supervise(session: Arc<Session>, init: Option<OwnedFd>) {
         let _ = timeout(LAST_WORD, session.status.subscribe().wait_for(Option::is_some)).await;
     }
     let closing = session.clone();
-    let _ = tokio::task::spawn_blocking(move || closing.close_books()).await;
+    let _ = tokio::task::spawn_blocking(move || vital::run(|| closing.close_books())).await;
     session.ended.cancel();
 }

@@ -9,15 +9,23 @@
 //! Locks are taken in this order, and none is held across an `await`: changes, ring, a session's claims,
 //! its flows, its denials, an account's ledger, the recorder.
 
+mod accepted;
 mod account;
 mod adopt;
 mod budget;
 pub(crate) mod changes;
 mod events;
+mod faults;
 mod finish;
+mod known;
+mod ledger;
+mod lost;
+mod own_policy;
 mod recorder;
+mod recovery;
 mod run;
 mod session;
+mod settings;
 mod start;
 mod status;
 mod tick;
@@ -27,13 +35,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use egress_policy::Policy;
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
 use crate::alerts::{Alerts, Metrics};
+use crate::fault::Faults;
+use crate::inspect::Inspection;
 use crate::instance::Instance;
 use crate::kernel::Kernel;
+use crate::policy_file::LoadedPolicy;
 use crate::resolver::Host;
 use account::Account;
 pub(crate) use events::attempt;
@@ -51,11 +61,13 @@ pub(crate) struct Daemon {
     pub(crate) leaving: CancellationToken,
     /// A daemon that was started on demand has none.
     policy_file: Option<PathBuf>,
-    policy: RwLock<Option<Arc<Policy>>>,
+    policy: RwLock<Option<Arc<LoadedPolicy>>>,
     recorder: Recorder,
     alerts: Alerts,
     metrics: Metrics,
-    metrics_server: Mutex<Option<tokio::task::JoinHandle<()>>>,
+    settings: Mutex<settings::InForce>,
+    inspection: Inspection,
+    faults: Faults,
     events: Mutex<events::Reader>,
     /// By the id that the kernel knows them by.
     sessions: RwLock<HashMap<u32, Arc<Session>>>,
@@ -65,7 +77,7 @@ pub(crate) struct Daemon {
 }
 
 impl Daemon {
-    pub(crate) fn policy(&self) -> Option<Arc<Policy>> {
+    pub(crate) fn policy(&self) -> Option<Arc<LoadedPolicy>> {
         self.policy.read().clone()
     }
 

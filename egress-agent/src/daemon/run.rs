@@ -20,14 +20,17 @@ use tokio_util::task::TaskTracker;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::prelude::*;
 
-use super::changes::{Settings, actor};
+use super::changes::actor;
 use super::recorder::Recorder;
-use super::{Daemon, adopt, events, tick};
+use super::{Daemon, adopt, events, own_policy, tick};
 use crate::alerts::Alerts;
+use crate::fault::Faults;
+use crate::inspect::Inspection;
 use crate::instance::{Instance, make_folder};
 use crate::kernel::Kernel;
 use crate::kernel::process::received;
-use crate::{control, policy_file};
+use crate::policy_file::{Accept, LoadedPolicy};
+use crate::{control, policy_file, vital};
 
 /// What a daemon that was started on demand prints once it listens.
 pub(crate) const READY: &str = "ready\n";
@@ -48,6 +51,9 @@ pub(crate) struct Options {
     /// The policy
     #[arg(long, value_name = "FILE", default_value = policy_file::DEFAULT_PATH)]
     policy: PathBuf,
+    /// Use a policy that is not root's although it has changed since its last use
+    #[arg(long)]
+    accept: bool,
     /// Have no policy, and exit after the last sandbox
     #[arg(long, hide = true)]
     on_demand: bool,
@@ -69,8 +75,13 @@ pub fn main() -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     ensure!(Uid::effective().is_root(), "the daemon must run as root; try sudo");
     let file = (!options.on_demand).then(|| std::path::absolute(&options.policy)).transpose()?;
-    let policy = file.as_deref().map(policy_file::read).transpose()?.map(|(policy, _)| policy);
-    let instance = options.instance.create()?;
+    let (instance, faults) = (options.instance.create()?, Faults::default());
+    let mut policy = None;
+    if let Some(file) = &file {
+        let (loaded, fault) = own_policy::at_start(&instance, file, &Accept::from_flag(options.accept))?;
+        fault.into_iter().for_each(|fault| faults.report(fault));
+        policy = Some(loaded);
+    }
     let Some(_lock) = lock(&instance, options.on_demand)? else { return Ok(()) };
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -78,47 +89,45 @@ fn run(options: &Options) -> Result<()> {
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
     crate::kernel::heap::limit_arenas(workers);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
-    let served = runtime.block_on(async {
-        let settings = policy.map(|policy| Settings::load(&instance, policy, None)).transpose()?;
-        serve(open(instance, file, settings)?).await
-    });
+    let served = runtime.block_on(async { serve(open(instance, policy, faults)?).await });
     runtime.shutdown_background();
     served
 }
 
-fn open(
-    instance: Instance,
-    policy_file: Option<PathBuf>,
-    settings: Option<Settings>,
-) -> Result<&'static Daemon> {
+fn open(instance: Instance, policy: Option<LoadedPolicy>, faults: Faults) -> Result<&'static Daemon> {
     for (folder, mode) in [(instance.sandboxes(), 0o711), (instance.usage(), 0o700)] {
         make_folder(&folder, mode).with_context(|| format!("making {}", folder.display()))?;
     }
-    let left = adopt::left_behind(&instance)?;
+    let mut left = adopt::left_behind(&instance)?;
     let (recorder, alerts) = (Recorder::open(&instance.state_dir)?, Alerts::start(&instance.state_dir)?);
     let (kernel, ring) = Kernel::open(&instance.tag(), !left.is_empty())?;
     let daemon: &'static Daemon = Box::leak(Box::new(Daemon {
+        inspection: Inspection::new(&instance, &faults),
+        faults,
         instance,
         kernel,
         host: Default::default(),
         leaving: Default::default(),
-        policy_file,
+        policy_file: policy.as_ref().map(|policy| policy.source.file.clone()),
         policy: Default::default(),
         recorder,
         alerts,
         metrics: Default::default(),
-        metrics_server: Default::default(),
+        settings: Default::default(),
         events: events::Reader::new(ring).into(),
         sessions: Default::default(),
         accounts: Default::default(),
         changes: Default::default(),
     }));
+    left.extend(daemon.lost_sandboxes(&left));
     daemon.note_state("start", left.len());
-    if let Some(settings) = settings {
-        daemon.recorder.write_or_keep(daemon.policy_event(&settings.policy, actor(0), None));
-        daemon.take_up(settings);
+    daemon.adopt_meters(&left)?;
+    if let Some(policy) = policy {
+        let _ = fs::remove_dir_all(daemon.instance.last_runs());
+        daemon.start_on(policy.into());
     }
     daemon.adopt(left)?;
+    daemon.collect_faults();
     Ok(daemon)
 }
 
@@ -127,8 +136,8 @@ async fn serve(daemon: &'static Daemon) -> Result<()> {
         [signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let clients = TaskTracker::new();
     let listener = tokio::net::UnixListener::from_std(control_socket(&daemon.instance)?)?;
-    clients.spawn(control::server::serve(daemon, listener, clients.clone()));
-    tokio::spawn(events::follow(daemon));
+    clients.spawn(vital::task(control::server::serve(daemon, listener, clients.clone())));
+    tokio::spawn(vital::task(events::follow(daemon)));
     tick::start(daemon)?;
     if daemon.policy_file.is_none() {
         print!("{READY}");
@@ -138,7 +147,7 @@ async fn serve(daemon: &'static Daemon) -> Result<()> {
 
     loop {
         tokio::select! {
-            _ = hang_up.recv() => drop(tokio::task::spawn_blocking(|| daemon.reload(actor(0), Some("SIGHUP".into())))),
+            _ = hang_up.recv() => drop(tokio::task::spawn_blocking(|| daemon.reload(actor(0), Some("SIGHUP".into()), &Accept::None))),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = daemon.leaving.cancelled() => break,
@@ -167,6 +176,8 @@ impl Daemon {
             session.flush_denials(true);
         }
         self.save_accounts();
+        self.inspection.stores.sync();
+        self.collect_faults();
         self.note_state("stop", 0);
         if let Some(checkpoint) = self.recorder.close() {
             self.alerts.raise(crate::alerts::Alert::Checkpoint(checkpoint));

@@ -7,19 +7,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use egress_audit::Event;
 use egress_common::{Binding, MAX_UNIX_SOCKETS};
-use egress_policy::{Agent, Mode, Network, OnExceed, Policy};
+use egress_policy::{Agent, Mode, Network};
 
 use super::changes::actor;
 use super::session::{Rules, Spec};
-use super::{Daemon, Session};
+use super::{Daemon, Session, accepted};
 use crate::control::Peer;
 use crate::control::protocol::{Plan, Start};
 use crate::instance::DEFAULT_STATE_DIR;
 use crate::kernel::cgroup::Cgroup;
 use crate::kernel::process::{NetworkNamespace, field, pid_of};
+use crate::policy_file::{Accept, LoadedPolicy, PolicyFile};
 use crate::sandbox::unix_guard::Guard;
 
 /// So that one user cannot take every slot.
@@ -27,25 +28,40 @@ const MAX_PER_USER: usize = 512;
 
 impl Daemon {
     /// Decides what a wrapper may have, and makes its cgroup, which denies everything for now.
-    pub(crate) fn start(&'static self, peer: &Peer, start: Start) -> Result<Option<(Arc<Session>, Plan)>> {
+    pub(crate) fn start(
+        &'static self,
+        peer: &Peer,
+        mut start: Start,
+    ) -> Result<Option<(Arc<Session>, Plan)>> {
         let _changes = self.changes.lock();
         if self.leaving.is_cancelled() {
             return Ok(None);
         }
-        let brought = start.brought()?;
-        let (agent, from_daemon) = self.choose_agent(peer, &start, brought.as_ref())?;
-        let (agent, mut warnings) = agent.with_overrides(&start.overrides.clone().unwrap_or_default())?;
+        ensure!(
+            peer.uid == 0 || start.policy.is_none() && start.overrides.is_none() && start.uid == peer.uid,
+            "only root may bring a policy"
+        );
+        let brought =
+            start.policy.take().map(|policy| self.admit_policy(policy, &start.accept)).transpose()?;
+        start.policy = brought.as_ref().map(|policy| policy.source.clone());
+        let (agent, from_daemon) = self.choose_agent(peer, &start, brought.as_deref())?;
+        let overrides = start.overrides.clone().unwrap_or_default();
+        let (agent, mut warnings) = agent.with_overrides(&overrides)?;
+        self.note_run(agent.name(), brought.as_deref(), overrides);
+        if let Some(policy) = if from_daemon { self.policy() } else { brought.clone() } {
+            self.inspection.check(&agent, &policy.files).map_err(|fault| anyhow!(fault.message))?;
+        }
         ensure!(
             agent.unix_sockets().len() < MAX_UNIX_SOCKETS,
             "at most {} Unix sockets can be listed",
             MAX_UNIX_SOCKETS - 1
         );
-        warnings.extend(self.warnings(&agent, brought.as_ref()));
+        warnings.extend(warnings_of(&agent, brought.as_deref()));
         let account = self.account(agent.name())?;
         self.turn_day(&account);
         if let Some(stop) = &account.ledger.lock().stop {
             let explained = self.explain_stop(agent.name(), stop);
-            ensure!(stop.action != OnExceed::Freeze, "{explained}");
+            ensure!(!stop.pauses(), "{explained}");
             warnings.push(explained);
         }
 
@@ -55,6 +71,8 @@ impl Daemon {
             session: id,
             agent: agent.name().into(),
             from_daemon,
+            lost: false,
+            nesting: self.guard(agent.nesting()) != self.guard(false),
             slot: binding.slot,
             kernel_id: binding.id,
             meter: account.index,
@@ -65,8 +83,9 @@ impl Daemon {
             started: jiff::Timestamp::now(),
             start,
         };
-        let rules = Rules::of(self, &spec, brought.as_ref(), &account)?;
+        let rules = Rules::of(self, &spec, brought.as_deref(), &account)?;
         let session = Session::new(self, spec, brought, account, rules)?;
+        warnings.extend(session.inspector().loss());
         let mut plan = self.plan(&session, warnings);
         let prepared = session.create().and_then(|()| {
             crate::gateway::payload::prepare(self, &session.agent(), &mut plan)?;
@@ -80,15 +99,27 @@ impl Daemon {
         Ok(Some((session, plan)))
     }
 
+    /// Checks a policy that root has brought, keeps a copy, and puts its settings for the daemon into force.
+    fn admit_policy(&'static self, policy: PolicyFile, accept: &Accept) -> Result<Arc<LoadedPolicy>> {
+        let policy = Arc::new(policy.load(&self.instance.state_dir)?);
+        accepted::check(&self.instance, &policy, accept)?;
+        self.use_brought_settings(&policy)?;
+        accepted::remember(&self.instance, &policy)?;
+        Ok(policy)
+    }
+
+    fn guard(&self, nesting: bool) -> Guard {
+        Guard::best(self.kernel.guards_unix_sockets(), nesting)
+    }
+
     /// The agent before any flags, and whether it is the daemon's own.
-    fn choose_agent(&self, peer: &Peer, start: &Start, brought: Option<&Policy>) -> Result<(Agent, bool)> {
+    fn choose_agent(
+        &self,
+        peer: &Peer,
+        start: &Start,
+        brought: Option<&LoadedPolicy>,
+    ) -> Result<(Agent, bool)> {
         let (name, own) = (start.agent.as_deref(), self.policy());
-        if peer.uid != 0 {
-            ensure!(
-                brought.is_none() && start.overrides.is_none() && start.uid == peer.uid,
-                "only root may bring a policy"
-            );
-        }
         if let Some(policy) = brought {
             return Ok((policy.agent(name)?.clone(), false));
         }
@@ -107,31 +138,6 @@ impl Daemon {
             bail!("agent `{}` does not list {user} in its `users`", agent.name());
         }
         Ok((agent.clone(), true))
-    }
-
-    fn warnings(&self, agent: &Agent, brought: Option<&Policy>) -> Vec<String> {
-        let mut warnings: Vec<String> =
-            brought.iter().flat_map(|policy| policy.warnings()).cloned().collect();
-        let configures = |policy: &Policy| {
-            !policy.alerts().is_empty()
-                || policy.metrics_listen().is_some()
-                || policy.audit() != Default::default()
-        };
-        if brought.is_some_and(|policy| {
-            configures(policy) && self.policy().is_none_or(|own| own.hash() != policy.hash())
-        }) {
-            warnings.push(
-                "`alerts`, `metrics` and `audit` apply only in the policy that egress-agent is started with"
-                    .into(),
-            );
-        }
-        if agent.mode() == Mode::Observe {
-            let name = agent.name();
-            warnings.push(format!(
-                "observe mode: NOTHING IS ENFORCED, and data can leave. Next: sudo egress learn --agent {name}"
-            ));
-        }
-        warnings
     }
 
     fn free_place(&self, caller: u32) -> Result<(String, Binding)> {
@@ -157,7 +163,7 @@ impl Daemon {
         let (agent, own) = (session.agent(), self.policy());
         let mut hidden: BTreeSet<PathBuf> =
             [self.instance.state_dir.clone(), DEFAULT_STATE_DIR.into()].into();
-        hidden.extend(own.as_deref().into_iter().chain(&session.brought).flat_map(Policy::secret_files));
+        hidden.extend(own.iter().chain(&session.brought).flat_map(|policy| policy.secret_files()));
         let mut read_only: Vec<PathBuf> = self.policy_file.iter().cloned().collect();
         read_only.extend(session.spec.start.policy.iter().map(|brought| brought.file.clone()));
         for agent in own.iter().flat_map(|policy| policy.agents()).chain([&agent]) {
@@ -168,7 +174,7 @@ impl Daemon {
             session: session.id.clone(),
             network: session.spec.network,
             unix_sockets: agent.unix_sockets(),
-            unix_guard: Guard::best(self.kernel.guards_unix_sockets(), agent.nesting()),
+            unix_guard: self.guard(agent.nesting()),
             share: session.share(),
             hidden: hidden.into_iter().collect(),
             read_only,
@@ -224,14 +230,15 @@ impl Session {
     }
 }
 
-impl Start {
-    pub(super) fn brought(&self) -> Result<Option<Policy>> {
-        Ok(self
-            .policy
-            .as_ref()
-            .map(|policy| crate::policy_file::parse(&policy.file.to_string_lossy(), &policy.text))
-            .transpose()?)
+fn warnings_of(agent: &Agent, brought: Option<&LoadedPolicy>) -> Vec<String> {
+    let mut warnings: Vec<String> = brought.iter().flat_map(|policy| policy.warnings()).cloned().collect();
+    if agent.mode() == Mode::Observe {
+        let name = agent.name();
+        warnings.push(format!(
+            "observe mode: NOTHING IS ENFORCED, and data can leave. Next: sudo egress learn --agent {name}"
+        ));
     }
+    warnings
 }
 
 /// The user's name, if that user may not start the agent.

@@ -1,35 +1,53 @@
 //! The daemon's state as `egress status` and the metrics show it.
 
-use std::collections::BTreeMap;
-
+use anyhow::{Context, Result, ensure};
 use egress_policy::{Agent, Mode};
 use jiff::Timestamp;
 
 use super::Daemon;
-use super::changes::actor;
+use super::start::unlisted_user;
 use crate::alerts::{AgentGauges, Snapshot};
-use crate::control::protocol::{AgentStatus, SandboxStatus, Status};
+use crate::control::protocol::{AgentStatus, RuleSources, SandboxStatus, Status};
+use crate::policy_file::Owner;
 
 const DENIALS_SHOWN: usize = 5;
 
 impl Daemon {
-    /// Root sees every agent, and anyone else those that list them.
+    /// Root sees every agent, and anyone else those that list them or that they run.
     pub(crate) fn status(&self, uid: u32) -> Status {
-        let user = (uid != 0).then(|| actor(uid).user);
-        let mut agents: BTreeMap<String, Agent> = BTreeMap::new();
-        agents.extend(self.sessions().iter().map(|session| (session.account.name.clone(), session.agent())));
-        agents.extend(
-            self.policy()
-                .iter()
-                .flat_map(|policy| policy.agents())
-                .map(|agent| (agent.name().into(), agent.clone())),
-        );
-        let visible =
-            agents.values().filter(|agent| user.as_ref().is_none_or(|user| agent.users().contains(user)));
+        let known =
+            self.known_names().into_iter().filter_map(|name| Some(self.known_agent(&name).ok()?.agent));
+        let visible = known.filter(|agent| self.is_visible(agent, uid));
         Status {
             log_fault: self.recorder.fault(),
-            agents: visible.filter_map(|agent| self.agent_status(agent)).collect(),
+            agents: visible.filter_map(|agent| self.agent_status(&agent)).collect(),
         }
+    }
+
+    /// A policy may hold secrets, so a user gets one only if they can read its file.
+    pub(crate) fn rule_sources(&self, name: Option<String>, uid: u32) -> Result<RuleSources> {
+        let name = match (name, self.policy()) {
+            (Some(name), _) => name,
+            (None, Some(policy)) => policy.agent(None)?.name().into(),
+            (None, None) => {
+                let mut names = self.known_names();
+                names.pop_first().filter(|_| names.is_empty()).context("choose an agent with --agent")?
+            }
+        };
+        let known = self.known_agent(&name)?;
+        let policy = known.policy.map(|policy| policy.source.clone());
+        let may_read = match &policy {
+            Some(policy) => uid == 0 || Owner::user(uid).act(|| std::fs::File::open(&policy.file)).is_ok(),
+            None => self.is_visible(&known.agent, uid),
+        };
+        ensure!(may_read, "you may not read the policy of agent `{name}`; try sudo");
+        let grants = self.account(&name)?.ledger.lock().grants.clone();
+        Ok(RuleSources { agent: name, policy, overrides: known.overrides, grants })
+    }
+
+    fn is_visible(&self, agent: &Agent, uid: u32) -> bool {
+        unlisted_user(agent, uid).is_none()
+            || self.sessions_of(agent.name()).iter().any(|session| session.spec.caller == uid)
     }
 
     pub(super) fn gauges(&self) -> Snapshot {
@@ -58,6 +76,7 @@ impl Daemon {
             network: session.spec.network,
             started: session.spec.started,
             open_flows: session.open_flows(),
+            cut_off: session.cut_off(),
         });
         let sandboxes = sandboxes.collect();
         let mut recent_denials: Vec<_> =
@@ -66,6 +85,8 @@ impl Daemon {
         recent_denials.sort_by_key(|denial| denial.time);
         recent_denials.drain(..recent_denials.len().saturating_sub(DENIALS_SHOWN));
         let observing = sessions.iter().any(|session| session.agent().mode() == Mode::Observe);
+        let mut faults = Vec::from_iter(self.inspection.stores.loss(agent.name()));
+        faults.extend(sessions.iter().filter_map(|session| session.freezer_fault()));
 
         let usage = account.usage();
         let ledger = account.ledger.lock();
@@ -79,6 +100,7 @@ impl Daemon {
             grants: ledger.grants.iter().filter(|grant| grant.until > Timestamp::now()).cloned().collect(),
             sandboxes,
             recent_denials,
+            faults,
         })
     }
 }

@@ -29,6 +29,7 @@ pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
         let _context = runtime.enter();
         faulty = daemon.watch_log(faulty);
         daemon.tend_sandboxes(count);
+        daemon.collect_faults();
         if count.is_multiple_of(PER_SECOND) {
             // Through the runtime, so that the watchdog covers both it and this thread.
             runtime.spawn(async { sd_notify::notify(&[NotifyState::Watchdog]) });
@@ -71,7 +72,7 @@ fn every_tick(name: &str, mut work: impl FnMut(u64) + Send + 'static) -> std::io
             work(count);
         }
     };
-    std::thread::Builder::new().name(name.into()).spawn(repeat).map(drop)
+    crate::vital::thread(name, repeat)
 }
 
 impl Daemon {
@@ -89,6 +90,7 @@ impl Daemon {
         for session in self.sessions().iter().filter(|session| session.is_running()) {
             session.write_limits();
             session.review_budget();
+            session.retry_pause();
             session.follow_expiry(hosts_changed);
             crate::gateway::follow_listeners(session);
             if count.is_multiple_of(PER_SECOND) {
@@ -116,7 +118,8 @@ impl Daemon {
             self.alerts.raise(Alert::Fault(format!("the audit log cannot be synced to disk: {error}")));
         }
         self.save_accounts();
-        crate::inspect::flush();
+        self.inspection.stores.sync();
+        self.inspection.credentials.refresh();
     }
 
     /// Refuses new flows while the log cannot be written, and to an agent whose own records of today
@@ -136,7 +139,7 @@ impl Daemon {
             (None, true) => tracing::info!("the audit log can be written again"),
             _ => {}
         }
-        let kept = self.policy().and_then(|policy| policy.audit().keep_bytes).unwrap_or(u64::MAX);
+        let kept = self.audit_settings().keep_bytes.unwrap_or(u64::MAX);
         for session in self.sessions() {
             let taken = session.account.logged.load(Relaxed).saturating_mul(RECORD_BYTES).min(kept);
             let hogs = (taken > room)

@@ -11,20 +11,24 @@ mod credentials;
 mod objection;
 mod store;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use egress_content::scan::{Options, Part, Scanner};
-use egress_policy::{Agent, Credential, DataClass, HostName, Scan};
+use egress_content::scan::{Kind, Options, Part, Scanner};
+use egress_policy::{Agent, Credential, DataClass, HostName, Reason, Scan};
 
+use crate::fault::{Fault, Faults};
+use crate::instance::Instance;
+use crate::policy_file::FileAccess;
 use crate::rego::Rego;
-use credentials::Credentials;
 pub(crate) use credentials::Key;
+use credentials::{CredentialFile, Credentials};
 pub(crate) use objection::Objection;
-use store::Store;
-pub(crate) use store::{Notes, flush};
+pub(crate) use store::Notes;
+use store::{Store, Stores};
 
 /// `max_payload` where the policy sets none.
 const DEFAULT_MAX_PAYLOAD: usize = 64 << 20;
@@ -33,13 +37,20 @@ pub(crate) const QUICK_BYTES: usize = 32 << 10;
 /// The most that `max_payload` can be, as a request is held in memory until it is judged.
 pub(crate) const MAX_PAYLOAD: usize = 256 << 20;
 
+/// What all inspectors share, and what outlives a change of policy.
+pub(crate) struct Inspection {
+    pub(crate) stores: Stores,
+    pub(crate) credentials: Credentials,
+}
+
 /// Built for one version of an agent's policy. What the agent was shown outlives it.
 pub(crate) struct Inspector {
     agent: Agent,
     scanner: Scanner,
     /// Only if some class has `shown_by`.
     store: Option<Arc<Store>>,
-    credentials: Credentials,
+    credentials: Vec<Arc<CredentialFile>>,
+    files: FileAccess,
     rego: Option<Rego>,
 }
 
@@ -50,18 +61,50 @@ pub(crate) enum Source<'a> {
     Tool(&'a str),
 }
 
-impl Inspector {
-    pub(crate) fn new(state_dir: &Path, agent: &Agent) -> Result<Inspector> {
+impl Inspection {
+    pub(crate) fn new(instance: &Instance, faults: &Faults) -> Self {
+        Self {
+            stores: Stores::new(instance.clone(), faults.clone()),
+            credentials: Credentials::new(faults.clone()),
+        }
+    }
+
+    /// A credential file that cannot be used is no error here: it refuses its own rule's requests.
+    pub(crate) fn inspector(&self, agent: &Agent, files: &FileAccess) -> Result<Inspector> {
         let notes = agent.data_classes().iter().any(|class| !class.shown_by.is_empty());
+        let open = |credential| self.credentials.open(agent.name(), credential, files);
         Ok(Inspector {
             agent: agent.clone(),
             scanner: crate::scanner::for_agent(agent).context("compiling the data classes")?,
-            store: notes.then(|| Store::of(state_dir, agent.name())).transpose()?,
-            credentials: Credentials::read(agent)?,
+            store: notes.then(|| self.stores.of(agent.name())).transpose()?,
+            credentials: agent.credentials().map(open).collect(),
+            files: files.clone(),
             rego: Rego::of(agent)?,
         })
     }
 
+    /// Whether a sandbox of the agent would have all that it needs.
+    pub(crate) fn check(&self, agent: &Agent, files: &FileAccess) -> Result<(), Fault> {
+        let fault = |file: Option<&Path>, error: anyhow::Error| Fault {
+            agent: Some(agent.name().into()),
+            file: file.map(Into::into),
+            message: format!("agent `{}` cannot start until this is mended: {error:#}", agent.name()),
+        };
+        self.inspector(agent, files).map_err(|error| fault(agent.rego(), error))?;
+        let authorities: BTreeSet<_> =
+            agent.allow_rules().filter_map(|rule| rule.payload().ca.as_deref()).collect();
+        for ca in authorities {
+            crate::trust::client_config(files, Some(ca)).map_err(|error| fault(Some(ca), error))?;
+        }
+        agent.credentials().try_for_each(|credential| {
+            credentials::read(credential, files)
+                .map(drop)
+                .map_err(|error| fault(Some(&credential.file), error))
+        })
+    }
+}
+
+impl Inspector {
     /// Searches one part of a request. It takes about 2 ms for each megabyte, sent or decompressed.
     pub(crate) fn scan(&self, part: Part<'_>, may_carry: &[String], limits: Scan) -> Result<(), Objection> {
         self.scan_within(part, may_carry, limits, max_payload(limits))
@@ -86,7 +129,20 @@ impl Inspector {
             may_carry,
             shown: self.store.as_deref().map(Store::shown),
         };
-        self.scanner.scan(part, &options).map_or(Ok(()), |finding| Err(Objection::of(&finding)))
+        let Some(finding) = self.scanner.scan(part, &options) else { return Ok(()) };
+        let mut objection = Objection::of(&finding);
+        if let (Kind::DataClass(name), Some(loss), Some(detail)) =
+            (&finding.kind, self.loss(), &mut objection.detail)
+            && self.agent.data_classes().iter().any(|class| class.name == *name && !class.shown_by.is_empty())
+        {
+            *detail = format!("{detail}; {loss}");
+        }
+        Err(objection)
+    }
+
+    /// Why every value counts as shown, if what the agent was shown is lost.
+    pub(crate) fn loss(&self) -> Option<String> {
+        self.store.as_ref()?.loss()
     }
 
     /// Whether some class lists the source in `shown_by`.
@@ -113,8 +169,14 @@ impl Inspector {
     }
 
     /// The present content of one of the agent's credential files.
-    pub(crate) fn key(&self, credential: &Credential) -> Option<Arc<Key>> {
-        self.credentials.get(credential)
+    pub(crate) fn key(&self, credential: &Credential) -> Result<Arc<Key>, Objection> {
+        let file = self.credentials.iter().find(|file| file.credential == *credential);
+        file.ok_or_else(|| Objection::new(Reason::Revoked, "its credential was replaced"))?.key()
+    }
+
+    /// How the files that the agent's policy names are opened.
+    pub(crate) fn files(&self) -> &FileAccess {
+        &self.files
     }
 
     pub(crate) fn rego(&self) -> Option<&Rego> {

@@ -1,5 +1,6 @@
 //! The cgroup2 tree: finding it, and making, freezing and removing the cgroups of sandboxes.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -46,8 +47,23 @@ impl Cgroup {
 
     /// Whether this is, or is below, a sandbox of any instance.
     pub(crate) fn is_in_a_sandbox(&self) -> bool {
-        let is_session = |name: &str| name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        self.0.iter().filter_map(|part| part.to_str()?.strip_prefix("egress-")).any(is_session)
+        self.0.iter().any(|part| session_in(part).is_some())
+    }
+
+    /// Every cgroup in the tree that is named as a sandbox's is, with the session in its name.
+    pub(crate) fn sandboxes() -> Vec<(String, Self)> {
+        let (mut found, mut unvisited) = (Vec::new(), Vec::from_iter(Self::root()));
+        while let Some(parent) = unvisited.pop() {
+            let entries = parent.path().into_iter().flat_map(fs::read_dir).flatten().flatten();
+            for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+                let child = Self(parent.0.join(entry.file_name()));
+                match session_in(&entry.file_name()) {
+                    Some(session) => found.push((session.to_owned(), child)),
+                    None => unvisited.push(child),
+                }
+            }
+        }
+        found
     }
 
     pub(crate) fn exists(&self) -> bool {
@@ -99,6 +115,11 @@ impl fmt::Display for Cgroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "cgroup /{}", self.0.display())
     }
+}
+
+fn session_in(name: &OsStr) -> Option<&str> {
+    let session = name.to_str()?.strip_prefix("egress-")?;
+    (session.len() == 16 && session.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(session)
 }
 
 /// `ip netns exec` mounts a bare `/sys`, so the first process's view is the second place to look.

@@ -20,8 +20,10 @@ mod ring;
 mod sampled;
 pub(crate) mod syn;
 mod sys;
+pub(crate) mod user;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use egress_common::{
@@ -51,16 +53,23 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
-    /// Takes over what the instance's last daemon left if `sandboxes_left`, and otherwise loads afresh.
-    pub(crate) fn open(instance: &str, sandboxes_left: bool) -> Result<(Self, Ring)> {
+    /// Takes over what the instance's last daemon left, if that has sandboxes or `described` says that it had
+    /// some. Otherwise loads afresh.
+    pub(crate) fn open(instance: &str, described: bool) -> Result<(Self, Ring)> {
         let anchor = Cgroup::root()?.child(&format!("egress-anchor-{instance}-v{LAYOUT}"));
-        let adopted = sandboxes_left && anchor.exists();
-        let mut loaded = if adopted {
-            Loaded::attached_to(&anchor).context("adopting the last daemon's kernel programs")?
-        } else {
-            Loaded::from_object()
-                .context("loading the kernel programs, which need root and Linux 6.1 or later")?
-        };
+        if anchor.exists() {
+            match Loaded::attached_to(&anchor).and_then(|left| Self::with(left, anchor.clone(), true)) {
+                left if described => return left.context("adopting the last daemon's kernel programs"),
+                Ok(left) if left.0.sandboxes.iter().any(|slot| slot.id.load(SeqCst) != 0) => return Ok(left),
+                _ => {}
+            }
+        }
+        let loaded = Loaded::from_object()
+            .context("loading the kernel programs, which need root and Linux 6.1 or later")?;
+        Self::with(loaded, anchor, false)
+    }
+
+    fn with(mut loaded: Loaded, anchor: Cgroup, adopted: bool) -> Result<(Self, Ring)> {
         let kernel = Self {
             sandboxes: sys::share(loaded.map("SANDBOXES")?, MAX_SANDBOXES)?,
             meters: sys::share(loaded.map("METERS")?, MAX_AGENTS)?,
@@ -88,6 +97,11 @@ impl Kernel {
                 .with_context(|| format!("attaching the {hook:?} program to {cgroup}"))?;
         }
         self.bindings.set(&cgroup.id()?, &binding).with_context(|| format!("binding {cgroup} to its sandbox"))
+    }
+
+    /// The id of the sandbox that a cgroup is bound to.
+    pub(crate) fn bound_id(&self, cgroup: &Cgroup) -> Option<u32> {
+        Some(self.bindings.get(&cgroup.id().ok()?)?.id)
     }
 
     /// Whether the kernel itself keeps sandboxes from outside Unix sockets.

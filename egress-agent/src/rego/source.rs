@@ -1,7 +1,8 @@
 //! A Rego file in either syntax goes in; an engine that holds it, or its first fault, comes out.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
-use std::{fs, io};
 
 use egress_policy::PolicyError;
 use regorus::Engine;
@@ -12,12 +13,11 @@ const MAX_BYTES: u64 = 1 << 20;
 const NOT_IN_TABLES: &[&str] = &["if", "in", "not", "else", "as", "with", "set", "print"];
 
 /// The text, the same however the file was saved.
-pub(crate) fn read(path: &Path) -> io::Result<String> {
-    let file = path.metadata()?;
-    if !file.is_file() || file.len() > MAX_BYTES {
+pub(crate) fn read(file: File) -> io::Result<String> {
+    if file.metadata()?.len() > MAX_BYTES {
         return Err(io::Error::other("it is not a plain file of at most 1 MiB"));
     }
-    Ok(fs::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(io::read_to_string(file.take(MAX_BYTES))?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
 pub(super) fn load(path: &Path, text: Result<&str, &str>) -> Result<Engine, PolicyError> {

@@ -34,9 +34,9 @@ enum State {
 }
 
 impl DaemonLink {
-    pub(super) fn start(instance: &Instance, start: Start) -> Result<(Self, Plan)> {
+    pub(super) fn start(instance: &Instance, mut start: Start) -> Result<(Self, Plan)> {
         let may_start_one = start.policy.is_some() || start.overrides.is_some();
-        let (request, socket) = (Request::Start(start), instance.control_socket());
+        let (request, socket) = (Request::Start(start.clone()), instance.control_socket());
         let (mut started, deadline) = (None, Instant::now() + PATIENCE);
         loop {
             let answer = Client::connect(&socket).and_then(|mut client| Ok((client.ask(&request)?, client)));
@@ -48,6 +48,11 @@ impl DaemonLink {
                         Self { instance, session, restarts, state: State::Connected(client), started },
                         plan,
                     ));
+                }
+                Ok((Reply::Unaccepted(changes), client)) => {
+                    drop(client);
+                    start.accept = changes.ask()?;
+                    return Self::start(instance, start);
                 }
                 Ok((Reply::Failed(message), _)) => bail!(message),
                 Ok((other, _)) => bail!("the daemon answered {other:?}"),

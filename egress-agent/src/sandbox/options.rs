@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use egress_policy::{Agent, Network, Overrides};
 
 use super::identity::Identity;
-use crate::control::protocol::{BroughtPolicy, Start};
+use crate::control::protocol::Start;
 use crate::instance::Instance;
-use crate::policy_file;
+use crate::policy_file::{Accept, PolicyFile};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -29,6 +29,9 @@ pub(crate) struct Options {
     /// Use this policy, not the daemon's (root only)
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Use a policy that is not root's although it has changed since its last use, without asking
+    #[arg(long, requires = "policy")]
+    accept: bool,
     /// The agent in the policy; not needed if it has only one
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -74,9 +77,9 @@ impl Options {
         let overrides = Overrides { allow: self.allow.clone(), network: self.network, observe: self.observe };
         let policy = match &self.policy {
             Some(file) => {
-                let (policy, text) = policy_file::read(file)?;
-                policy.agent(self.agent.as_deref())?.with_overrides(&overrides)?;
-                Some(BroughtPolicy { file: std::path::absolute(file)?, text })
+                let source = PolicyFile::read(file)?;
+                source.parse()?.agent(self.agent.as_deref())?.with_overrides(&overrides)?;
+                Some(source)
             }
             None => {
                 Agent::empty(self.agent.as_deref().unwrap_or("default"))?.with_overrides(&overrides)?;
@@ -86,6 +89,7 @@ impl Options {
         Ok(Start {
             agent: self.agent.clone(),
             policy,
+            accept: Accept::from_flag(self.accept),
             overrides: overridden.then_some(overrides),
             context: self.context.iter().cloned().collect(),
             program: self.command[0].to_string_lossy().into_owned(),

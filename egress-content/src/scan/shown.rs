@@ -47,6 +47,15 @@ impl Shown {
         entries.into_iter().map(u64::to_le_bytes).collect()
     }
 
+    /// Makes every value of every class count as shown, for a store whose entries are lost.
+    pub fn cover_all(&self) {
+        self.write().covers_all = true;
+    }
+
+    pub fn clear(&self) {
+        *self.write() = State::default();
+    }
+
     /// Whether a value of the class did not fit, so that every match of it is now refused.
     pub fn is_full(&self, class: &str) -> bool {
         self.read().full.contains(&self.hash(class, b""))
@@ -62,7 +71,8 @@ impl Shown {
 
     pub(super) fn covers(&self, class: &str, value: &[u8]) -> bool {
         let (state, hash) = (self.read(), self.hash(class, value));
-        state.values.contains(&hash)
+        state.covers_all
+            || state.values.contains(&hash)
             || state.held.contains_key(&hash)
             || (!state.full.is_empty() && state.full.contains(&self.hash(class, b"")))
     }
@@ -83,7 +93,7 @@ impl Shown {
 
     fn insert(&self, class: &str, entry: u64, entries: &mut Vec<Entry>) -> bool {
         let (mut state, class) = (self.write(), self.hash(class, b""));
-        if state.values.contains(&(entry & !TAG)) || state.full.contains(&class) {
+        if state.covers_all || state.values.contains(&(entry & !TAG)) || state.full.contains(&class) {
             return false;
         }
         let used = if entry & TAG == HELD { state.held.len() } else { state.values.len() };
@@ -113,6 +123,7 @@ struct State {
     /// With the number of responses that hold each.
     held: HashMap<u64, usize>,
     full: HashSet<u64>,
+    covers_all: bool,
 }
 
 impl State {

@@ -4,13 +4,14 @@ mod status;
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use egress_audit::inert;
 use egress_policy::parse_duration;
 
-use super::{Answer, Common};
-use crate::control::Client;
+use super::{Answer, Common, daemon};
 use crate::control::protocol::{Reply, Request};
+use crate::instance::Instance;
+use crate::policy_file::Accept;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -23,7 +24,13 @@ pub(super) enum Command {
     },
     /// Apply the changes to the daemon's policy file; a bad file changes nothing
     #[command(after_help = "Example:\n  sudo egress reload --reason 'add the wiki'")]
-    Reload(Why),
+    Reload {
+        /// Use a policy that is not root's although it has changed, without asking
+        #[arg(long)]
+        accept: bool,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Cut an agent's network and pause its processes
     #[command(after_help = "Example:\n  sudo egress freeze triage --reason 'odd uploads'")]
     Freeze {
@@ -55,6 +62,16 @@ pub(super) enum Command {
         #[command(flatten)]
         why: Why,
     },
+    /// Forget the values that an agent was shown, so that they may leave again
+    #[command(
+        after_help = "Example:\n  sudo egress forget triage --reason 'a new case, with a clean work folder'"
+    )]
+    Forget {
+        /// The agent's name
+        agent: String,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Sign the log with a new key, which the old one endorses
     #[command(after_help = "Example:\n  sudo egress rotate-key")]
     RotateKey,
@@ -75,7 +92,10 @@ impl Command {
                 only = agent;
                 Request::Status
             }
-            Self::Reload(why) => Request::Reload { why: why.reason },
+            Self::Reload { accept, why } => {
+                Request::Reload { why: why.reason, accept: Accept::from_flag(accept) }
+            }
+            Self::Forget { agent, why } => Request::Forget { agent, why: why.reason },
             Self::Freeze { agent, why } => Request::Freeze { agent, why: why.reason },
             Self::Thaw { agent, why } => Request::Thaw { agent, why: why.reason },
             Self::Grant { agent, rule, seconds, why } => {
@@ -83,8 +103,16 @@ impl Command {
             }
             Self::RotateKey => Request::RotateKey,
         };
+        let instance = Instance { state_dir: common.state_dir.clone() };
+        let reply = match (daemon::ask(&instance, &request)?, request) {
+            (Reply::Unaccepted(changes), Request::Reload { why, .. }) => match changes.ask() {
+                Ok(accept) => daemon::ask(&instance, &Request::Reload { why, accept })?,
+                Err(error) => Reply::Refused(error.to_string()),
+            },
+            (reply, _) => reply,
+        };
         let mut out = std::io::stdout().lock();
-        match ask(common, &request)? {
+        match reply {
             Reply::Status(mut status) => {
                 status.agents.retain(|agent| only.as_ref().is_none_or(|only| agent.agent == *only));
                 if let (Some(only), []) = (only, &status.agents[..]) {
@@ -98,27 +126,10 @@ impl Command {
                 eprintln!("egress: {why}");
                 return Ok(Answer::No);
             }
+            Reply::Unaccepted(changes) => bail!(changes),
             Reply::Failed(why) => bail!(why),
             other => bail!("the daemon answered {other:?}"),
         }
         Ok(Answer::Yes)
     }
-}
-
-fn ask(common: &Common, request: &Request) -> Result<Reply> {
-    let instance = crate::instance::Instance { state_dir: common.state_dir.clone() };
-    let socket = instance.control_socket();
-    let mut client = match Client::connect(&socket) {
-        // An agent that ran on demand and was frozen has no daemon left to thaw it.
-        Err(_)
-            if matches!(request, Request::Thaw { .. } | Request::RotateKey)
-                && instance.usage().read_dir().is_ok() =>
-        {
-            crate::sandbox::spawn_daemon(&instance)?;
-            Client::connect(&socket)
-        }
-        client => client,
-    }
-    .with_context(|| format!("no daemon is listening at {} (is egress-agent running?)", socket.display()))?;
-    client.ask(request).context("asking the daemon")
 }

@@ -28,6 +28,7 @@ fn describe(out: &mut impl Write, agent: &AgentStatus) -> Result<()> {
     let mode = if agent.mode == "observe" { ", OBSERVING: nothing is enforced" } else { "" };
     writeln!(out, "{}: {}{mode}", agent.agent, agent.state)?;
     agent.why.iter().try_for_each(|why| writeln!(out, "  {why}"))?;
+    agent.faults.iter().try_for_each(|fault| writeln!(out, "  fault    {}", inert(fault)))?;
     let spent = Limit::ALL.map(|limit| {
         let (shown, unit): (fn(u64) -> String, _) = match limit {
             Limit::Calls => (|calls| calls.to_string(), " calls"),
@@ -45,6 +46,7 @@ fn describe(out: &mut impl Write, agent: &AgentStatus) -> Result<()> {
         let (program, since) = (inert(&sandbox.program), sandbox.started.strftime(TIME));
         write!(out, "  sandbox  {} {program} (pid {}, uid {}), ", sandbox.session, sandbox.pid, sandbox.uid)?;
         writeln!(out, "{} network, since {since} UTC, {} open flows", sandbox.network, sandbox.open_flows)?;
+        sandbox.cut_off.iter().try_for_each(|why| writeln!(out, "           cut off: {}", inert(why)))?;
     }
     for denial in &agent.recent_denials {
         let verb = if denial.decision.decision == Outcome::WouldDeny { "observed" } else { "denied  " };

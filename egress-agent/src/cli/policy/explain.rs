@@ -3,17 +3,20 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use egress_policy::{Agent, Check, Destination, Mode, Outcome, Overrides, Permit, Reason, Refusal, Source};
 use serde::Serialize;
 
 use super::{Answer, Out, moment, policy_file};
+use crate::cli::daemon;
+use crate::control::protocol::{Reply, Request, RuleSources, TimedGrant};
+use crate::instance::Instance;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
     /// name, name:port, address:port, either with /udp, a URL, unix:/path or tool:NAME
     target: String,
-    /// The policy [default: /etc/egress/policy.yaml, or none with --allow]
+    /// The policy [default: what the daemon has in force, else /etc/egress/policy.yaml; none with --allow alone]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The agent; needless when the policy has one
@@ -55,8 +58,8 @@ struct Explanation<'a> {
 }
 
 impl Args {
-    pub(super) fn run(self, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
-        let agent = self.agent()?;
+    pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
+        let agent = self.agent(state_dir)?;
         let (target, verdict) = match self.target.split_once(':') {
             Some(("unix", path)) => (self.target.clone(), Verdict::of_socket(&agent, Path::new(path))),
             Some(("tool", tool)) => (self.target.clone(), Verdict::of_tool(&agent, tool)),
@@ -81,9 +84,13 @@ impl Args {
         Ok(if verdict.decision == Outcome::Allow { Answer::Yes } else { Answer::No })
     }
 
-    fn agent(&self) -> anyhow::Result<Agent> {
+    fn agent(&self, state_dir: &Path) -> anyhow::Result<Agent> {
         let agent = if self.policy.is_none() && self.agent.is_none() && !self.allow.is_empty() {
             Agent::empty("default")?
+        } else if self.policy.is_none()
+            && let Some(agent) = self.agent_in_force(state_dir)?
+        {
+            agent
         } else {
             let (policy, _) = match &self.policy {
                 Some(path) => policy_file::read(path)?,
@@ -94,6 +101,25 @@ impl Args {
             policy.agent(self.agent.as_deref())?.clone()
         };
         Ok(agent.with_overrides(&Overrides { allow: self.allow.clone(), ..Overrides::default() })?.0)
+    }
+
+    /// With its timed grants. `None` if there is no daemon to ask.
+    fn agent_in_force(&self, state_dir: &Path) -> anyhow::Result<Option<Agent>> {
+        let request = Request::Rules { agent: self.agent.clone() };
+        let RuleSources { agent, policy, overrides, grants } =
+            match daemon::try_ask(&Instance { state_dir: state_dir.into() }, &request)? {
+                None => return Ok(None),
+                Some(Reply::Rules(sources)) => sources,
+                Some(Reply::Refused(why) | Reply::Failed(why)) => {
+                    bail!("{why}; or name a file with --policy")
+                }
+                Some(other) => bail!("the daemon answered {other:?}"),
+            };
+        let agent = match policy {
+            Some(policy) => policy.load(state_dir)?.agent(Some(&agent))?.clone(),
+            None => Agent::empty(&agent)?,
+        };
+        Ok(Some(TimedGrant::add_all(&grants, agent.with_overrides(&overrides)?.0)))
     }
 }
 

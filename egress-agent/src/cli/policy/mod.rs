@@ -67,7 +67,7 @@ impl Command {
         let out = &mut Out { writer, json: common.json };
         match self {
             Command::Check(args) => args.run(now, out),
-            Command::Explain(args) => args.run(now, out),
+            Command::Explain(args) => args.run(&common.state_dir, now, out),
             Command::Diff(args) => args.run(&common.state_dir, now, out),
             Command::Learn(args) => args.run(&common.state_dir, now, out),
             Command::Presets { name } => presets(name.as_deref(), out),

@@ -77,7 +77,6 @@ impl Recorder {
 
     /// Lets `act` write in the room that is reserved on the disk, and seals what it has recorded. Its records go
     /// ahead of those that are waiting. The recorder is not locked meanwhile, and other threads get none of the room.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(super) fn with_reserve<T>(&self, act: impl FnOnce() -> T) -> T {
         self.0.lock().reserve.lend();
         let result = act();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use egress_common::{Address, Grant, GrantKey, LISTEN, TCP, UDP, route};
-use egress_policy::{Agent, Check, HostName, Listen, Mode, Network, Protocol, Proxy, Source};
+use egress_policy::{Agent, Check, HostName, Listen, Mode, Network, Protocol, Source};
 use ipnet::IpNet;
 
 use super::Session;
@@ -16,6 +16,7 @@ use super::claims::{Claim, Claims, Origin};
 use super::journal::Entry;
 use crate::daemon::now;
 use crate::kernel::boot_time;
+use crate::proxy::Proxy;
 
 /// Clients keep addresses long past their TTL.
 const SHORTEST_CLAIM: Duration = Duration::from_secs(3600);

@@ -17,8 +17,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use egress_common::{Binding, Sandbox, flag};
-use egress_policy::{Network, Policy};
+use egress_common::{Binding, MAX_AGENTS, MAX_SANDBOXES, Sandbox, flag};
+use egress_policy::{Agent, Network};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -28,8 +28,9 @@ use tokio_util::task::TaskTracker;
 use super::Daemon;
 use super::account::Account;
 use crate::control::protocol::Start;
-use crate::instance::{make_folder, replace_file};
+use crate::instance::{Instance, make_folder, replace_file};
 use crate::kernel::cgroup::Cgroup;
+use crate::policy_file::LoadedPolicy;
 pub(crate) use claims::Origin;
 pub(crate) use flows::Flow;
 pub(super) use rules::Rules;
@@ -57,7 +58,8 @@ pub(crate) struct Session {
     /// The wrapper's last word: how the command ended, or `Some(None)` if the wrapper went without saying.
     pub(crate) status: watch::Sender<Option<Option<i32>>>,
     pub(super) account: Arc<Account>,
-    pub(super) brought: Option<Policy>,
+    pub(super) brought: Option<Arc<LoadedPolicy>>,
+    pub(super) freezer_fault: Mutex<Option<String>>,
     rules: RwLock<Arc<Rules>>,
     claims: Mutex<claims::Claims>,
     flows: Mutex<flows::Flows>,
@@ -77,9 +79,15 @@ pub(crate) struct Spec {
     pub(super) agent: String,
     /// Whether the daemon's policy governs it.
     pub(super) from_daemon: bool,
+    /// Whether this was put together from the kernel, as the file that held it is lost.
+    #[serde(skip)]
+    pub(super) lost: bool,
     pub(super) slot: u32,
     pub(super) meter: usize,
     pub(super) caller: u32,
+    /// Whether it got a weaker guard on Unix sockets, so that it can start sandboxes of its own.
+    #[serde(default)]
+    pub(super) nesting: bool,
     /// Those that its rules listed then.
     #[serde(default)]
     pub(super) unix_sockets: Vec<PathBuf>,
@@ -93,7 +101,7 @@ impl Session {
     pub(super) fn new(
         daemon: &'static Daemon,
         spec: Spec,
-        brought: Option<Policy>,
+        brought: Option<Arc<LoadedPolicy>>,
         account: Arc<Account>,
         rules: Rules,
     ) -> Result<Arc<Self>> {
@@ -113,6 +121,7 @@ impl Session {
             status: watch::Sender::new(None),
             account,
             brought,
+            freezer_fault: Default::default(),
             rules: RwLock::new(Arc::new(rules)),
             claims: Default::default(),
             flows: Default::default(),
@@ -133,10 +142,8 @@ impl Session {
 
     /// Makes its folder, its slot and its cgroup, in that order, so that a crash leaves nothing unaccounted for.
     pub(super) fn create(&self) -> Result<()> {
-        let folder = self.folder();
-        let folders = make_folder(&folder, 0o711).and_then(|()| make_folder(&self.share(), 0o755));
-        folders.with_context(|| format!("making {}", folder.display()))?;
-        replace_file(&folder.join(SPEC), &serde_json::to_vec(&self.spec)?)?;
+        self.make_folders()?;
+        replace_file(&self.folder().join(SPEC), &serde_json::to_vec(&self.spec)?)?;
 
         let slot = self.slot;
         let counters = [
@@ -162,6 +169,11 @@ impl Session {
         self.daemon
             .kernel
             .confine(&self.spec.cgroup, Binding { slot: self.spec.slot, id: self.spec.kernel_id })
+    }
+
+    pub(super) fn make_folders(&self) -> Result<()> {
+        let made = make_folder(&self.folder(), 0o711).and_then(|()| make_folder(&self.share(), 0o755));
+        made.with_context(|| format!("making {}", self.folder().display()))
     }
 
     pub(super) fn remove(&self) {
@@ -202,7 +214,14 @@ impl Session {
 
 impl Spec {
     pub(super) fn read(folder: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(folder.join(SPEC)).ok()?).ok()
+        let spec: Self = serde_json::from_slice(&fs::read(folder.join(SPEC)).ok()?).ok()?;
+        let fits = (spec.slot as usize) < MAX_SANDBOXES && spec.meter < MAX_AGENTS;
+        let is_its_own = folder.ends_with(&spec.session) && spec.cgroup.is_in_a_sandbox();
+        (fits && is_its_own && Agent::empty(&spec.agent).is_ok()).then_some(spec)
+    }
+
+    pub(super) fn file(&self, instance: &Instance) -> PathBuf {
+        instance.sandboxes().join(&self.session).join(SPEC)
     }
 
     pub(super) fn wrapper_is_alive(&self) -> bool {

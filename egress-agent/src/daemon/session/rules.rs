@@ -2,22 +2,32 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use egress_common::flag;
-use egress_policy::{Agent, Listen, Mode, Policy, Proxy};
+use egress_policy::{Agent, Listen, Mode, Network};
 
 use super::{Session, Spec};
-use crate::alerts::Alert;
-use crate::control::protocol::GATEWAY_ROOT;
+use crate::control::protocol::{GATEWAY_ROOT, Reply, TimedGrant};
 use crate::daemon::account::Account;
 use crate::daemon::start::unlisted_user;
 use crate::daemon::{Daemon, now};
 use crate::inspect::Inspector;
+use crate::policy_file::{FileAccess, LoadedPolicy};
+use crate::proxy::Proxy;
 
 pub(in crate::daemon) struct Rules {
     agent: Agent,
     inspector: Arc<Inspector>,
     proxy: Option<Proxy>,
+    cut: Option<Cut>,
+}
+
+/// Why a running sandbox has no rules.
+#[derive(Clone, PartialEq)]
+struct Cut {
+    why: String,
+    /// Whether damage is the cause, and not the policy.
+    is_fault: bool,
 }
 
 impl Rules {
@@ -25,43 +35,69 @@ impl Rules {
     pub(in crate::daemon) fn of(
         daemon: &Daemon,
         spec: &Spec,
-        brought: Option<&Policy>,
+        brought: Option<&LoadedPolicy>,
         account: &Account,
     ) -> Result<Self> {
+        let file = spec.file(&daemon.instance);
+        ensure!(
+            !spec.lost && brought.is_some() == spec.start.policy.is_some(),
+            "{} is missing or damaged; end the sandbox and start it again",
+            file.display()
+        );
         let own = daemon.policy();
-        let source = if spec.from_daemon { own.as_deref() } else { brought };
+        let source = match spec.from_daemon {
+            true => Some(own.as_deref().context("this daemon has no policy; start egress-agent")?),
+            false => brought,
+        };
         let base = match source.map(|policy| policy.agent(Some(&spec.agent))) {
             Some(Ok(agent)) => agent.clone(),
-            _ => Agent::empty(&spec.agent)?,
+            Some(Err(_)) => {
+                return Self::none(daemon, spec, "its agent is no longer in the policy".into(), false);
+            }
+            None => Agent::empty(&spec.agent)?,
         };
-        let (mut agent, _) = base.with_overrides(&spec.start.overrides.clone().unwrap_or_default())?;
-        for grant in &account.ledger.lock().grants {
-            // A deny rule that came later outranks the grant.
-            agent = agent.with_grant(&grant.rule, grant.until.as_second().unsigned_abs()).unwrap_or(agent);
+        let (agent, _) = base.with_overrides(&spec.start.overrides.clone().unwrap_or_default())?;
+        if let Some(why) = outgrown(spec, &agent) {
+            return Self::none(daemon, spec, why, false);
         }
-        let proxy = brought.and_then(Policy::proxy).or(own.as_deref().and_then(Policy::proxy)).cloned();
-        Ok(Self { inspector: Arc::new(Inspector::new(&daemon.instance.state_dir, &agent)?), agent, proxy })
+        let agent = TimedGrant::add_all(&account.ledger.lock().grants, agent);
+        let proxy = brought.and_then(Proxy::of).or_else(|| Proxy::of(own.as_deref()?));
+        let files = source.map(|policy| policy.files.clone()).unwrap_or_default();
+        Ok(Self {
+            inspector: Arc::new(daemon.inspection.inspector(&agent, &files)?),
+            agent,
+            proxy,
+            cut: None,
+        })
     }
 
     /// A running sandbox whose rules can no longer be put together gets none.
     pub(in crate::daemon) fn of_or_none(
         daemon: &Daemon,
         spec: &Spec,
-        brought: Option<&Policy>,
+        brought: Option<&LoadedPolicy>,
         account: &Account,
     ) -> Result<Self> {
-        Self::of(daemon, spec, brought, account).or_else(|error| {
-            daemon.alerts.raise(Alert::Fault(format!(
-                "sandbox {} of {} is cut off: {error:#}",
-                spec.session, spec.agent
-            )));
-            let agent = Agent::empty(&spec.agent)?;
-            Ok(Self {
-                inspector: Arc::new(Inspector::new(&daemon.instance.state_dir, &agent)?),
-                agent,
-                proxy: None,
-            })
-        })
+        Self::of(daemon, spec, brought, account)
+            .or_else(|error| Self::none(daemon, spec, format!("{error:#}"), true))
+    }
+
+    fn none(daemon: &Daemon, spec: &Spec, why: String, is_fault: bool) -> Result<Self> {
+        let agent = Agent::empty(&spec.agent)?;
+        let inspector = Arc::new(daemon.inspection.inspector(&agent, &FileAccess::default())?);
+        Ok(Self { agent, inspector, proxy: None, cut: Some(Cut { why, is_fault }) })
+    }
+}
+
+/// What the sandbox was given at its start, cannot give back, and may no longer have.
+fn outgrown(spec: &Spec, agent: &Agent) -> Option<String> {
+    if let Some(user) = unlisted_user(agent, spec.caller) {
+        Some(format!("`users` no longer lists {user}"))
+    } else if spec.network == Network::Host && agent.network() == Network::Isolated {
+        Some("it has the host's network, and the policy now says `network: isolated`; start it again".into())
+    } else {
+        (spec.nesting && !agent.nesting())
+            .then(|| "it was started with `nesting`, which the policy no longer has; start it again".into())
     }
 }
 
@@ -79,13 +115,34 @@ impl Session {
         self.rules.read().proxy.clone()
     }
 
+    /// Why it has no rules, if it has none.
+    pub(in crate::daemon) fn cut_off(&self) -> Option<String> {
+        self.rules.read().cut.as_ref().map(|cut| cut.why.clone())
+    }
+
+    pub(in crate::daemon) fn announce_cut(&self) {
+        let Some(Cut { why, is_fault }) = self.rules.read().cut.clone() else { return };
+        let message = format!("sandbox {} of {} is cut off: {why}", self.id, self.spec.agent);
+        if is_fault {
+            let file = self.spec.lost.then(|| self.spec.file(&self.daemon.instance));
+            self.daemon.fault(Some(&self.spec.agent), file.as_deref(), message);
+        } else {
+            self.notices.push(Reply::Note(message));
+        }
+    }
+
     /// Takes up a changed policy or grant.
     pub(in crate::daemon) fn refresh(self: &Arc<Self>) {
-        if let Ok(rules) = Rules::of_or_none(self.daemon, &self.spec, self.brought.as_ref(), &self.account) {
+        let was_cut = self.cut_off();
+        if let Ok(rules) = Rules::of_or_none(self.daemon, &self.spec, self.brought.as_deref(), &self.account)
+        {
             *self.rules.write() = Arc::new(rules);
         }
         self.reapply_rules();
         crate::gateway::follow_listeners(self);
+        if self.cut_off() != was_cut {
+            self.announce_cut();
+        }
     }
 
     /// Takes up the end of a grant or an exception, and a changed `/etc/hosts`.
@@ -98,19 +155,20 @@ impl Session {
     /// What a reload cannot change while the sandbox runs.
     pub(in crate::daemon) fn fixed_at_start(&self) -> Vec<String> {
         let (id, network, agent) = (&self.id, self.spec.network, self.agent());
+        if let Some(why) = self.cut_off() {
+            return vec![format!("sandbox {id} is cut off: {why}")];
+        }
         let kept = (agent.network() != network)
             .then(|| format!("sandbox {id} keeps `network: {network}` until it is restarted"));
         let distrusts = (agent.inspects_payloads() && !self.share().join(GATEWAY_ROOT).exists())
             .then(|| format!("sandbox {id} cannot use HTTPS on payload rules until it is restarted"));
-        let user = unlisted_user(&agent, self.spec.caller)
-            .map(|user| format!("sandbox {id} runs on, although `users` no longer lists {user}"));
         let (then, now) = (&self.spec.unix_sockets, agent.unix_sockets());
         let removed = then.iter().filter(|path| !now.contains(path)).map(|path| ("can", path));
         let added = now.iter().filter(|path| !then.contains(path)).map(|path| ("cannot", path));
         let sockets = removed
             .chain(added)
             .map(|(can, path)| format!("sandbox {id} {can} reach {} until it is restarted", path.display()));
-        kept.into_iter().chain(distrusts).chain(user).chain(sockets).collect()
+        kept.into_iter().chain(distrusts).chain(sockets).collect()
     }
 
     /// Makes the kernel's view follow the rules, and ends the flows that they no longer allow.
@@ -129,7 +187,11 @@ impl Session {
         if let Err(error) = self.apply_rules() {
             // What the kernel holds is then unknown, and could be too much.
             let _ = self.spec.cgroup.kill();
-            self.daemon.alerts.raise(Alert::Fault(format!("sandbox {} was ended: {error:#}", self.id)));
+            self.daemon.fault(
+                Some(&self.spec.agent),
+                None,
+                format!("sandbox {} was ended: {error:#}", self.id),
+            );
         }
     }
 }

@@ -31,7 +31,7 @@ impl Session {
                 }
             }
             Err(reason) => {
-                if paid.is_ok() && is_call(&decision) {
+                if paid.is_ok() && decision.event.is_call() {
                     self.refund_call();
                 }
                 self.deny(Decision { rule: None, ..decision }, reason.into());
@@ -42,6 +42,11 @@ impl Session {
 
     /// Records a denial, and returns it as it stands in the log.
     pub(crate) fn deny(&self, attempt: Decision, refusal: Refusal) -> Decision {
+        let is_for_no_rule = !refusal.quiet && self.check_not_cut().is_ok();
+        let (attempt, refusal) = match self.cut_off().filter(|_| is_for_no_rule) {
+            Some(why) => (Decision { detail: Some(why), ..attempt }, Reason::CutOff.into()),
+            None => (attempt, refusal),
+        };
         let decision = self.complete(attempt, Outcome::Deny, Some(refusal));
         self.daemon.metrics.count(&decision);
         self.report_denial(&decision);
@@ -98,7 +103,7 @@ impl Session {
         if self.slot.flags.load(SeqCst) & flag::LOG_FULL != 0 {
             return Err(Reason::LogUnavailable);
         }
-        let is_call = is_call(decision);
+        let is_call = decision.event.is_call();
         if is_call {
             self.spend_call()?;
         }
@@ -122,8 +127,4 @@ impl Session {
         self.daemon.metrics.count(decision);
         self.account.logged.fetch_add(1, Relaxed);
     }
-}
-
-fn is_call(decision: &Decision) -> bool {
-    !matches!(decision.event, Action::Dns | Action::Output)
 }

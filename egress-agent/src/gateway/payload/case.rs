@@ -41,11 +41,8 @@ impl Case {
             };
         let attempt = Decision { rule: permit.rule().map(str::to_owned), ..attempt };
         let key = match permit.payload().credential.as_ref().map(|credential| inspector.key(credential)) {
-            // The policy changed between the two questions above.
-            Some(None) => {
-                return Err(Denial::record(&link.session, attempt, Refusal::from(Reason::Revoked).into()));
-            }
-            key => key.flatten(),
+            Some(Err(objection)) => return Err(Denial::record(&link.session, attempt, objection)),
+            key => key.and_then(Result::ok),
         };
         let observed = permit.observed().cloned().map(Objection::from);
         Ok(Case { link, agent, inspector, permit, attempt, key, observed })

@@ -21,6 +21,7 @@ use super::exchange::Stop;
 use super::server::MAX_BUFFER;
 use super::wire::{Socket, Wire};
 use crate::inspect::Objection;
+use crate::policy_file::FileAccess;
 use crate::trust;
 
 /// How long roots are used before their files are read again.
@@ -71,14 +72,14 @@ pub(super) async fn connect(case: &Case, offer_http2: bool) -> Result<Sender, St
     Ok(Sender::Http1(sender))
 }
 
-pub(super) fn client_configs(ca: Option<&Path>) -> anyhow::Result<Configs> {
+pub(super) fn client_configs(files: &FileAccess, ca: Option<&Path>) -> anyhow::Result<Configs> {
     static READ: Mutex<BTreeMap<Option<PathBuf>, (Instant, Configs)>> = Mutex::new(BTreeMap::new());
     let (mut read, ca) = (READ.lock(), ca.map(PathBuf::from));
     read.retain(|_, (at, _)| at.elapsed() < ROOTS_FRESH_FOR);
     if let Some((_, configs)) = read.get(&ca) {
         return Ok(configs.clone());
     }
-    let common = trust::client_config(ca.as_deref())?;
+    let common = trust::client_config(files, ca.as_deref())?;
     let configs = [&["http/1.1"][..], &["h2", "http/1.1"]].map(|protocols| {
         let mut config = common.clone();
         config.alpn_protocols = protocols.iter().map(|name| Vec::from(*name)).collect();
@@ -90,7 +91,7 @@ pub(super) fn client_configs(ca: Option<&Path>) -> anyhow::Result<Configs> {
 
 async fn secure(case: &Case, socket: Socket, offer_http2: bool) -> Result<(Wire, bool), Stop> {
     let untrusted = |cause: String| Stop::from(case.deny(Objection::new(Reason::UpstreamUntrusted, cause)));
-    let configs = client_configs(case.permit.payload().ca.as_deref())
+    let configs = client_configs(case.inspector.files(), case.permit.payload().ca.as_deref())
         .map_err(|error| untrusted(format!("{error:#}")))?;
     let name = ServerName::try_from(case.link.host.as_str().to_owned()).map_err(io::Error::other)?;
     let handshake = TlsConnector::from(configs[usize::from(offer_http2)].clone()).connect(name, socket);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use egress_policy::Agent;
 
 use super::authority::Authority;
-use super::{connect, java};
+use super::java;
 use crate::control::protocol::{GATEWAY_ROOT, Plan, SHARE_INSIDE};
 use crate::daemon::{Daemon, now};
 
@@ -40,10 +40,6 @@ const PLACEHOLDER: &str = "placeholder-that-egress-replaces";
 pub(crate) fn prepare(daemon: &Daemon, agent: &Agent, plan: &mut Plan) -> Result<()> {
     if !agent.inspects_payloads() {
         return Ok(());
-    }
-    // A `ca` that cannot be read stops the start, where the cause is plain, and not the first request.
-    for ca in agent.allow_rules().filter_map(|rule| rule.payload().ca.as_deref()) {
-        connect::client_configs(Some(ca))?;
     }
     let root = Authority::get(&daemon.instance.state_dir)?.root(now())?;
     let bundles = existing(BUNDLES.map(PathBuf::from));

@@ -1,0 +1,117 @@
+//! What a policy asks of the daemon as a whole: alerts, metrics and the log's retention. They come from the
+//! daemon's own policy, or for a daemon that was started on demand from one that `egress-run` brought.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use egress_policy::{AuditSettings, Policy};
+
+use super::Daemon;
+use crate::alerts::{Targets, metrics};
+use crate::fault::Fault;
+use crate::policy_file::LoadedPolicy;
+
+pub(super) struct Settings {
+    policy: Arc<LoadedPolicy>,
+    targets: Targets,
+    /// Only when the address is a new one.
+    metrics: Option<TcpListener>,
+    /// What cannot be used, and is left out.
+    pub(super) faults: Vec<Fault>,
+}
+
+/// The settings in force.
+#[derive(Default)]
+pub(super) struct InForce {
+    policy: Option<Arc<LoadedPolicy>>,
+    metrics_server: Option<tokio::task::JoinHandle<()>>,
+}
+
+impl Daemon {
+    pub(super) fn load_settings(&self, policy: Arc<LoadedPolicy>) -> Settings {
+        let (targets, mut faults) = Targets::load(&policy);
+        let in_force = self.settings.lock();
+        let serving = in_force.metrics_server.as_ref().and(in_force.policy.as_ref());
+        let moved =
+            policy.metrics_listen().filter(|at| serving.and_then(|old| old.metrics_listen()) != Some(*at));
+        let metrics = moved.and_then(|at| {
+            let fault = |error| Fault {
+                agent: None,
+                file: None,
+                message: format!("there are no metrics at {at}: {error}; free that address and reload"),
+            };
+            TcpListener::bind(at).map_err(|error| faults.push(fault(error))).ok()
+        });
+        Settings { policy, targets, metrics, faults }
+    }
+
+    pub(super) fn apply_settings(&'static self, Settings { policy, targets, metrics, .. }: Settings) {
+        self.alerts.configure(targets);
+        self.recorder.configure(policy.audit());
+        let mut in_force = self.settings.lock();
+        if metrics.is_some() || policy.metrics_listen().is_none() {
+            let server = metrics.map(|listener| metrics::serve(listener, &self.metrics, || self.gauges()));
+            std::mem::replace(&mut in_force.metrics_server, server).inspect(|old| old.abort());
+        }
+        in_force.policy = Some(policy);
+    }
+
+    pub(super) fn audit_settings(&self) -> AuditSettings {
+        self.settings.lock().policy.as_ref().map(|policy| policy.audit()).unwrap_or_default()
+    }
+
+    /// Puts the settings of a policy that `egress-run` brought into force, or says why they cannot be.
+    pub(super) fn use_brought_settings(&'static self, brought: &Arc<LoadedPolicy>) -> Result<()> {
+        let (in_force, file) = (self.settings.lock().policy.clone(), brought.source.file.display());
+        let keys = differing_keys(brought, in_force.as_deref().map(|policy| &**policy));
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let listed = keys.join(" and ");
+        if let Some(own) = &self.policy_file {
+            bail!(
+                "{file} sets {listed}, which the running daemon takes from {}; move it there, or use a --state-dir of its own",
+                own.display()
+            );
+        }
+        let sets_any = |policy: &Arc<LoadedPolicy>| !differing_keys(policy, None).is_empty();
+        if let Some(other) = in_force
+            && self
+                .sessions()
+                .iter()
+                .any(|session| session.is_running() && session.brought.iter().any(sets_any))
+        {
+            bail!(
+                "{file} sets {listed} otherwise than {}, which a running sandbox uses; make them agree, or use a --state-dir of its own",
+                other.source.file.display()
+            );
+        }
+        let AuditSettings { keep_days, keep_bytes, .. } = brought.audit();
+        ensure!(
+            brought.source.owner.is_root() || keep_days.is_none() && keep_bytes.is_none(),
+            "{file} can be written by others than root, so its `audit` may not remove records; let root alone own and write it"
+        );
+        let settings = self.load_settings(brought.clone());
+        if let Some(fault) = settings.faults.first() {
+            bail!("{}", fault.message);
+        }
+        self.apply_settings(settings);
+        Ok(())
+    }
+}
+
+/// The keys that `policy` sets, and that `other` does not set in the same way.
+fn differing_keys(policy: &Policy, other: Option<&Policy>) -> Vec<&'static str> {
+    let other_alerts = other.map_or(&[][..], Policy::alerts);
+    let keys = [
+        ("`alerts`", policy.alerts().iter().any(|alert| !other_alerts.contains(alert))),
+        ("`metrics`", ![None, other.and_then(Policy::metrics_listen)].contains(&policy.metrics_listen())),
+        (
+            "`audit`",
+            ![AuditSettings::default(), other.map(Policy::audit).unwrap_or_default()]
+                .contains(&policy.audit()),
+        ),
+    ];
+    keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+}
