@@ -71,15 +71,34 @@ fn a_grant_ends_on_time_with_its_flows_and_needs_no_daemon_to_end() {
 }
 
 #[test]
-fn a_reload_names_the_sandboxes_that_keep_a_removed_socket_or_user() {
-    let lab = Lab::new();
-    let _broker = lab.host.unix_echo("/run/broker.sock");
-    lab.policy("allow: [{unix: /run/broker.sock}]");
-    let _daemon = lab.daemon();
-    let _probe = lab.sandbox_of(ALICE).agent("bot").probe();
-    lab.egress("reload --reason same").output().assert_success().assert_never_says("sandbox");
+fn a_reload_cuts_off_a_sandbox_whose_user_network_or_agent_is_gone() {
+    let settings = |users: &str, network: &str| {
+        format!("bot: {{users: [{users}], network: {network}, allow: ['docs.example:7']}}")
+    };
+    for (tighter, why) in [
+        (settings("bob", "host"), "no longer lists alice"),
+        (settings("alice", "isolated"), "`network: isolated`"),
+        ("other: {}".into(), "no longer in the policy"),
+    ] {
+        let lab = Lab::new();
+        let docs = lab.site("docs.example");
+        let write = |agent: &str| lab.write(POLICY_FILE, format!("version: 1\nagents: {{{agent}}}"));
+        write(&settings("alice", "host"));
+        let _daemon = lab.daemon();
+        let mut probe = lab.sandbox_of(ALICE).agent("bot").probe();
+        probe.ok("s = dial('docs.example', 7); ping(s)");
+        lab.egress("grant bot docs.example:80 --for 1h").output().assert_success();
+        lab.egress("reload").output().assert_success().assert_never_says("sandbox");
 
-    lab.write(POLICY_FILE, "version: 1\nagents: {bot: {users: [bob]}}");
-    let reload = lab.egress("reload --reason tighter").output();
-    reload.assert_stdout_has("can reach /run/broker.sock until").assert_stdout_has("no longer lists alice");
+        write(&tighter);
+        lab.egress("reload").output().assert_success().assert_stdout_has(why);
+        probe.refused("ping(s, b'too late')").refused("tcp('docs.example')").refused("http('docs.example')");
+        probe.refused(&format!("tcp('{}')", docs.v4)).process().wait_for_stderr(why);
+        assert!(docs.server.visits().len() == 1 && !docs.server.saw("too late"), "{why}");
+        lab.audit().expect("reason=cut_off suggestion=");
+
+        write(&settings("alice", "host"));
+        lab.egress("reload").output().assert_success();
+        probe.ok("tcp('docs.example')");
+    }
 }
