@@ -9,17 +9,34 @@ use crate::error::{Invalid, quote};
 /// The two addresses that `localhost` stands for.
 pub(crate) const LOCALHOST: [IpNet; 2] = [v4([127, 0, 0, 1], 32), v6(1, 128)];
 
-/// The host itself and its link, where metadata services live. Only a range inside one opens it.
+/// What the resolver answers for a name that an upstream proxy resolves.
+pub(crate) const STAND_INS: IpNet = v4([198, 18, 0, 0], 15);
+
+/// The host itself, its link, and the clouds' metadata services. Only a range inside one opens it.
 /// Connecting to the unspecified address reaches loopback.
-pub(crate) const SEALED: [IpNet; 10] = [
+pub(crate) const SEALED: [IpNet; 18] = [
     v4([0, 0, 0, 0], 8),
     v4([127, 0, 0, 0], 8),
     v4([169, 254, 0, 0], 16),
     v6(0, 128),
     v6(1, 128),
     v6(0xfe80 << 112, 10),
-    // Amazon's metadata service, which is link-local in all but its prefix.
+    // Metadata services that are link-local in all but their prefix. Amazon's:
     v6(0xfd00_0ec2 << 96, 32),
+    // Azure's WireServer, which hands out the machine's certificates from a public address.
+    v4([168, 63, 129, 16], 32),
+    // Google's.
+    v6(0xfd20_00ce << 96 | 0x254, 128),
+    // Alibaba's.
+    v4([100, 100, 100, 200], 32),
+    v6(0xfd00_0100 << 96 | 0x0100_0200, 128),
+    // Oracle's.
+    v4([192, 0, 0, 192], 32),
+    v6(0xfd00_00c1 << 96 | 0xa9fe_a9fe, 128),
+    // Akamai's.
+    v6(0xfd00_a9fe_a9fe << 80 | 1, 128),
+    // Scaleway's.
+    v6(0xfd00_0042 << 96 | 0x42, 128),
     // NAT64 and 6to4, through which a wide IPv6 range would go around every IPv4 rule.
     v6(0x0064_ff9b << 96, 96),
     v6(0x0064_ff9b_0001 << 80, 48),
@@ -91,7 +108,7 @@ const PRIVATE: [IpNet; 5] = [
 /// Protocol assignments, benchmarking, multicast and future use; Teredo and IPv6 benchmarking.
 const RESERVED: [IpNet; 5] = [
     v4([192, 0, 0, 0], 24),
-    v4([198, 18, 0, 0], 15),
+    STAND_INS,
     v4([224, 0, 0, 0], 3),
     v6(0x2001_0000 << 96, 32),
     v6(0x2001_0002 << 96, 48),

@@ -8,14 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
-use crate::decision::{Check, Protocol};
 use crate::draft::{Built, Draft, Settings};
 use crate::error::{Invalid, choose};
 use crate::host::HostName;
 use crate::payload::{Credential, DataClass, Scan};
 use crate::registry::is_registry;
-use crate::rule::{Rule, Side, Target};
-use crate::spelling::HTTPS_PORT;
+use crate::rule::{Rule, Side};
 use crate::tools::{Output, Tool};
 
 /// A named workload and all that it may do. Cheap to clone.
@@ -81,6 +79,11 @@ impl Agent {
         &self.settings().listen
     }
 
+    /// Who may connect to those ports besides the command's own user and root. The word `any` means everyone.
+    pub fn listen_users(&self) -> &[String] {
+        &self.settings().listen_users
+    }
+
     /// Whether it starts sandboxes of its own, and so must be able to mount.
     pub fn nesting(&self) -> bool {
         self.settings().nesting
@@ -105,26 +108,6 @@ impl Agent {
 
     pub fn deny_rules(&self) -> impl Iterator<Item = &Rule> {
         self.rules(Side::Deny)
-    }
-
-    /// How deep one of this agent's rules looks on one of its ports.
-    pub fn check_of(&self, rule: &Rule, port: u16, protocol: Protocol) -> Check {
-        let settings = self.settings();
-        match (&rule.target, protocol, rule.check) {
-            (Target::Net(_) | Target::Localhost, ..) | (_, Protocol::Udp, _) => Check::Address,
-            (.., Some(check)) => check,
-            _ if !matches!(port, 80 | HTTPS_PORT) => Check::Address,
-            _ if settings.scan.is_some() || settings.rego.is_some() => Check::Payload,
-            _ => Check::Name,
-        }
-    }
-
-    /// Whether any rule is `check: payload`, so that the sandbox needs the interception CA. This
-    /// walks the rules, so ask once for each sandbox and not for each flow.
-    pub fn inspects_payloads(&self) -> bool {
-        self.allow_rules().any(|rule| {
-            rule.ports().any(|(port, protocol)| self.check_of(rule, port, protocol) == Check::Payload)
-        })
     }
 
     /// The agent's own `scan` limits. A permit carries the ones in force for its rule.

@@ -33,7 +33,8 @@ impl FromStr for Destination {
         let text = text.trim();
         let text = text.split(['?', '#']).next().unwrap_or(text);
         let path = text.split_once("://").map(|(_, rest)| rest.find('/').map_or("", |at| &rest[at..]));
-        let Spelling { target, ports, protocols } = text[..text.len() - path.map_or(0, str::len)].parse()?;
+        let Spelling { target, ports, protocols, .. } =
+            text[..text.len() - path.map_or(0, str::len)].parse()?;
         let many = || Invalid(format!("{} is many destinations; ask about one host and port", quote(text)));
         let (host, ip) = match target {
             Target::Host(HostPattern::Exact(host)) => (Some(host), None),

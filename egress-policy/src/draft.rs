@@ -13,6 +13,7 @@ use crate::error::{Invalid, quote};
 use crate::host::HostPattern;
 use crate::index::Index;
 use crate::payload::{DataClass, Scan};
+use crate::presets::Preset;
 use crate::rule::{Origin, Rule, Side, Target};
 use crate::spelling::Entry;
 use crate::tools::{Output, Tool};
@@ -25,6 +26,8 @@ pub(crate) struct Settings {
     pub(crate) mode: Mode,
     pub(crate) network: Network,
     pub(crate) listen: Listen,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) listen_users: Vec<String>,
     pub(crate) nesting: bool,
     pub(crate) unix_sockets: BTreeSet<PathBuf>,
     pub(crate) budget: Budget,
@@ -37,6 +40,9 @@ pub(crate) struct Settings {
     pub(crate) output: Output,
     pub(crate) data_classes: Vec<DataClass>,
     pub(crate) registries: Vec<HostPattern>,
+    /// The [`Preset::optional`] hosts of its presets.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) optional_hosts: BTreeSet<&'static str>,
 }
 
 /// An agent that can still be changed.
@@ -76,9 +82,28 @@ impl Draft {
                 return Ok(Some(self.add(Rule::spelled(spelling, Side::Allow, origin)?)));
             }
             Entry::Unix(path) => drop(self.settings.unix_sockets.insert(path)),
-            Entry::Preset(preset) => self.rules.extend(preset.rules()?.into_iter().map(Arc::new)),
+            Entry::Preset(preset) => drop(self.add_preset(preset, |_| {})?),
         }
         Ok(None)
+    }
+
+    /// Adds a preset, and returns its `allow` rules. `set_keys` is applied to each of those.
+    pub(crate) fn add_preset(
+        &mut self,
+        preset: &Preset,
+        set_keys: impl Fn(&mut Rule),
+    ) -> Result<Vec<Arc<Rule>>, Invalid> {
+        self.settings.optional_hosts.extend(preset.optional);
+        let mut allowed = Vec::new();
+        for mut rule in preset.rules()? {
+            if rule.side == Side::Allow {
+                set_keys(&mut rule);
+                allowed.push(self.add(rule));
+            } else {
+                self.add(rule);
+            }
+        }
+        Ok(allowed)
     }
 
     pub(crate) fn add(&mut self, rule: Rule) -> Arc<Rule> {

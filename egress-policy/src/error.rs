@@ -26,16 +26,20 @@ pub(crate) fn quote(value: &str) -> String {
 
 /// Says that `word` is no known `what`, and offers the nearest known one or else all of them.
 pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> Invalid {
-    let plain: String = word.chars().take(100).collect::<String>().to_lowercase();
-    let nearest = known.iter().map(|candidate| (strsim::osa_distance(&plain, candidate), candidate)).min();
-    let advice = match nearest {
-        Some((distance, candidate)) if distance <= candidate.len().div_ceil(3) => {
-            format!("did you mean `{candidate}`?")
-        }
-        Some(_) => format!("expected one of: {}", known.join(", ")),
-        None => "none is defined".into(),
+    let advice = match nearest(word, known) {
+        Some(candidate) => format!("did you mean `{candidate}`?"),
+        None if known.is_empty() => "none is defined".into(),
+        None => format!("expected one of: {}", known.join(", ")),
     };
     Invalid(format!("unknown {what} {}; {advice}", quote(word)))
+}
+
+/// The known word that `word` is most likely a slip for.
+pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let plain: String = word.chars().take(100).collect::<String>().to_lowercase();
+    let distances = known.iter().map(|candidate| (strsim::osa_distance(&plain, candidate), *candidate));
+    let (distance, candidate) = distances.min()?;
+    (distance <= candidate.len().div_ceil(3)).then_some(candidate)
 }
 
 /// Picks the value that `word` names, in any case.

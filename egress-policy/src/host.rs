@@ -61,7 +61,7 @@ impl HostName {
     }
 
     /// The names above this one, nearest first.
-    pub(crate) fn parents(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..])
     }
 }
@@ -91,6 +91,15 @@ impl HostPattern {
             HostPattern::Exact(name) => name == host,
             HostPattern::Below(name) => host.parents().any(|parent| parent == name.as_str()),
         }
+    }
+
+    /// Whether it matches every name that `other` does.
+    pub(crate) fn covers(&self, other: &HostPattern) -> bool {
+        self == other || matches!(self, HostPattern::Below(_)) && self.matches(other.base())
+    }
+
+    pub(crate) fn overlaps(&self, other: &HostPattern) -> bool {
+        self.covers(other) || other.covers(self)
     }
 
     /// The name without its `*.`.

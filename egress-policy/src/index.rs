@@ -35,7 +35,7 @@ impl Index {
     }
 
     /// The rules that match a name, most specific first.
-    pub(crate) fn by_name<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> {
+    pub(crate) fn by_name<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> + Clone {
         self.exact.get(host).into_iter().flatten().chain(self.above(host))
     }
 
@@ -66,7 +66,7 @@ impl Index {
         self.nets.iter().flat_map(|(net, rules)| rules.iter().map(|rule| (*net, rule)))
     }
 
-    fn above<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> {
+    fn above<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> + Clone {
         host.parents().filter_map(|parent| self.below.get(parent)).flatten()
     }
 }

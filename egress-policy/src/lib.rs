@@ -57,4 +57,4 @@ pub use settings::{AlertEvent, AlertFormat, AlertTarget, AuditSettings, Proxy, S
 pub use tools::{Binding, Output, Tool, ToolException};
 pub use units::{ByteSize, parse_duration};
 pub use verdict::{Range, Source};
-pub use yaml::MAX_POLICY_BYTES;
+pub use yaml::{MAX_POLICY_BYTES, NewEntry, PolicyText};

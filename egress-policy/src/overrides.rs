@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::agent::{Agent, Mode, Network};
 use crate::error::{Invalid, quote};
 use crate::host::HostPattern;
+use crate::parse::rule::{inline, is_inline};
 use crate::registry::is_marked;
 use crate::rule::{Origin, Rule, Side, Target};
 use crate::spelling::Entry;
@@ -33,7 +34,11 @@ impl Agent {
         }
         let mut added = Vec::new();
         for text in &overrides.allow {
-            added.extend(draft.allow(text.parse()?, Origin::Flag)?);
+            if is_inline(text) {
+                added.push(draft.add(inline(text, Origin::Flag)?));
+            } else {
+                added.extend(draft.allow(text.parse()?, Origin::Flag)?);
+            }
         }
         let agent = draft.build();
         let mut warnings = Vec::new();
@@ -52,21 +57,9 @@ impl Agent {
 
     /// The agent with one more destination, or a preset's, allowed until `until`.
     pub fn with_grant(&self, rule: &str, until: u64) -> Result<Agent, Invalid> {
-        let spellings = match rule.parse()? {
-            Entry::Network(spelling) => vec![spelling],
-            Entry::Preset(preset) => {
-                preset.allow.iter().map(|text| text.parse()).collect::<Result<_, _>>()?
-            }
-            Entry::Unix(_) => {
-                let cause = "cannot be granted: a sandbox's Unix sockets are fixed when it starts";
-                return Err(Invalid(format!("{} {cause}", quote(rule))));
-            }
-        };
         let mut draft = self.0.draft.clone();
-        let mut added = Vec::new();
-        for spelling in spellings {
-            added.push(draft.add(Rule::spelled(spelling, Side::Allow, Origin::Grant { until })?));
-        }
+        let rules = granted_rules(rule, Origin::Grant { until })?;
+        let added: Vec<_> = rules.into_iter().map(|rule| draft.add(rule)).collect();
         let agent = draft.build();
         added.iter().try_for_each(|rule| agent.can_apply(rule))?;
         Ok(agent)
@@ -89,7 +82,7 @@ impl Agent {
                 "`{rule}` can never apply, because no wildcard opens a package registry; name each host"
             )));
         }
-        Ok(())
+        self.keeps_sources_inspected(rule)
     }
 
     pub(crate) fn names_registry(&self, rule: &Rule) -> bool {
@@ -108,6 +101,22 @@ impl Rule {
                 Some(format!("`{self}` opens every address, so data can go anywhere on that port"))
             }
             _ => None,
+        }
+    }
+}
+
+fn granted_rules(text: &str, origin: Origin) -> Result<Vec<Rule>, Invalid> {
+    if is_inline(text) {
+        return Ok(vec![inline(text, origin)?]);
+    }
+    match text.parse()? {
+        Entry::Network(spelling) => Ok(vec![Rule::spelled(spelling, Side::Allow, origin)?]),
+        Entry::Preset(preset) => {
+            preset.allow.iter().map(|host| Rule::spelled(host.parse()?, Side::Allow, origin)).collect()
+        }
+        Entry::Unix(_) => {
+            let cause = "cannot be granted: a sandbox's Unix sockets are fixed when it starts";
+            Err(Invalid(format!("{} {cause}", quote(text))))
         }
     }
 }

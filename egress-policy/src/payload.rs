@@ -1,5 +1,6 @@
 //! What `check: payload` applies to a request: paths, credentials, sizes and data classes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -15,7 +16,7 @@ pub struct Payload {
     /// Empty allows every method and path.
     pub requests: Vec<RequestPattern>,
     pub credential: Option<Credential>,
-    /// Names of data classes, and `secrets` and `base64`.
+    /// Names of data classes and of kinds of secret, and `secrets` and `base64`.
     pub may_carry: Vec<String>,
     /// The rule's own overrides. [`Permit::scan`](crate::Permit::scan) has the limits in force.
     pub scan: Scan,
@@ -51,6 +52,17 @@ pub struct DataClass {
     pub recognizer: Recognizer,
     /// Hosts and tools, as written. When there are any, only values seen in their responses count.
     pub shown_by: Vec<String>,
+    /// Those of `shown_by` that can be read as hosts.
+    #[serde(skip)]
+    pub(crate) hosts: Vec<SourceHost>,
+}
+
+/// A host in `shown_by`. Its responses are noted on every port that is inspected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SourceHost {
+    pub(crate) pattern: HostPattern,
+    /// The ports on which no rule can turn inspection off. Empty means all.
+    pub(crate) ports: Vec<u16>,
 }
 
 /// How the values of a class are found.
@@ -83,6 +95,21 @@ impl Payload {
         self.may_carry.iter().any(|name| name == class)
     }
 
+    /// These settings, with those of `other` where they are silent. Leave to carry data is never taken over.
+    pub(crate) fn or(&self, other: &Payload) -> Payload {
+        Payload {
+            requests: if self.requests.is_empty() { other } else { self }.requests.clone(),
+            credential: self.credential.clone().or_else(|| other.credential.clone()),
+            may_carry: self.may_carry.clone(),
+            scan: self.scan.or(other.scan),
+            ca: self.ca.clone().or_else(|| other.ca.clone()),
+            mcp: self.mcp || other.mcp,
+            sanitize: BTreeSet::from_iter(self.sanitize.iter().chain(&other.sanitize).cloned())
+                .into_iter()
+                .collect(),
+        }
+    }
+
     pub(crate) fn none() -> &'static Payload {
         static NONE: Payload = Payload {
             requests: Vec::new(),
@@ -98,6 +125,9 @@ impl Payload {
 }
 
 impl Scan {
+    /// `max_payload` where the policy sets none.
+    pub const DEFAULT_MAX_PAYLOAD: u64 = 64 << 20;
+
     pub(crate) fn or(self, other: Scan) -> Scan {
         Scan {
             max_payload: self.max_payload.or(other.max_payload),
@@ -108,11 +138,17 @@ impl Scan {
 
 impl DataClass {
     pub fn is_shown_by_host(&self, host: &HostName) -> bool {
-        self.shown_by.iter().any(|source| HostPattern::parse(source).is_ok_and(|source| source.matches(host)))
+        self.hosts.iter().any(|source| source.pattern.matches(host))
     }
 
     pub fn is_shown_by_tool(&self, tool: &str) -> bool {
         self.shown_by.iter().any(|source| source == tool)
+    }
+}
+
+impl SourceHost {
+    pub(crate) fn has_port(&self, port: u16) -> bool {
+        self.ports.is_empty() || self.ports.contains(&port)
     }
 }
 

@@ -23,7 +23,12 @@ pub struct Policy {
 impl Policy {
     /// Reads a policy. Errors cite `file_name`, and relative paths start from its folder.
     pub fn parse(file_name: &str, text: &str) -> Result<Policy, PolicyError> {
-        crate::parse::policy(file_name, text)
+        Policy::parse_with(file_name, text, &[])
+    }
+
+    /// Like [`Policy::parse`], and `may_carry` also takes these kinds of secret, which the scanner defines.
+    pub fn parse_with(file_name: &str, text: &str, secret_kinds: &[&str]) -> Result<Policy, PolicyError> {
+        crate::parse::policy(file_name, text, secret_kinds)
     }
 
     /// Takes in the text of each agent's Rego file, which is from then on part of its policy and hash.

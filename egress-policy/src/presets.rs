@@ -4,6 +4,7 @@
 use serde::Serialize;
 
 use crate::error::{Invalid, unknown};
+use crate::host::HostName;
 use crate::rule::{Origin, Rule, Side};
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -13,6 +14,12 @@ pub struct Preset {
     pub allow: &'static [&'static str],
     /// Telemetry that the client works without: refused and recorded, but never alerted on.
     pub deny: &'static [&'static str],
+    /// Hosts that the client tries as it starts, and works without. Strangers publish there, so the preset
+    /// leaves them to other rules. Where none allows one, its denial is recorded but never alerted on.
+    pub optional: &'static [&'static str],
+    /// The client's command, if the preset is for one.
+    #[serde(skip)]
+    pub program: Option<&'static str>,
 }
 
 /// No preset holds a wildcard, a package registry or a storage host that strangers share.
@@ -30,26 +37,36 @@ pub const PRESETS: &[Preset] = &[
             "platform.claude.com",
         ],
         deny: &["browser-intake-us5-datadoghq.com", "http-intake.logs.us5.datadoghq.com"],
+        optional: &["github.com", "raw.githubusercontent.com"],
+        program: Some("claude"),
     },
     Preset {
         name: "codex",
         about: "The Codex CLI, with an API key or a ChatGPT account",
         allow: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
         deny: &["ab.chatgpt.com"],
+        optional: &["api.github.com", "github.com", "raw.githubusercontent.com"],
+        program: Some("codex"),
     },
     api("cohere", "The Cohere API", &["api.cohere.ai", "api.cohere.com"]),
     api("deepseek", "The DeepSeek API", &["api.deepseek.com"]),
     api("gemini", "The Gemini API", &["generativelanguage.googleapis.com"]),
     api(
         "github",
-        "GitHub over HTTPS: git, the API and downloads, for every account and repository there",
+        "GitHub over HTTPS: git, LFS, the API, downloads and uploads, for every account and repository there",
         &[
             "api.github.com",
             "codeload.github.com",
+            "github-cloud.githubusercontent.com",
+            // GitHub's own bucket, to which LFS uploads go.
+            "github-cloud.s3.amazonaws.com",
             "github.com",
+            "lfs.github.com",
+            "media.githubusercontent.com",
             "objects.githubusercontent.com",
             "raw.githubusercontent.com",
             "release-assets.githubusercontent.com",
+            "uploads.github.com",
         ],
     ),
     api("groq", "The Groq API", &["api.groq.com"]),
@@ -57,6 +74,21 @@ pub const PRESETS: &[Preset] = &[
     api("openai", "The OpenAI API", &["api.openai.com"]),
     api("openrouter", "The OpenRouter API", &["openrouter.ai"]),
     api("xai", "The xAI API", &["api.x.ai"]),
+];
+
+/// The hosts of the presets that are sent a conversation.
+pub(crate) const MODEL_HOSTS: &[&str] = &[
+    "api.anthropic.com",
+    "api.cohere.ai",
+    "api.cohere.com",
+    "api.deepseek.com",
+    "api.groq.com",
+    "api.mistral.ai",
+    "api.openai.com",
+    "api.x.ai",
+    "chatgpt.com",
+    "generativelanguage.googleapis.com",
+    "openrouter.ai",
 ];
 
 impl Preset {
@@ -78,6 +110,14 @@ impl Preset {
     }
 }
 
+/// Whether the name is a model's: a preset's, or one of Amazon's, Google's or Azure's, which vary by region.
+pub(crate) fn is_model_host(host: &HostName) -> bool {
+    let name = host.as_str();
+    MODEL_HOSTS.contains(&name)
+        || name.starts_with("bedrock-runtime.")
+        || ["aiplatform.googleapis.com", "openai.azure.com"].iter().any(|suffix| name.ends_with(suffix))
+}
+
 const fn api(name: &'static str, about: &'static str, allow: &'static [&'static str]) -> Preset {
-    Preset { name, about, allow, deny: &[] }
+    Preset { name, about, allow, deny: &[], optional: &[], program: None }
 }

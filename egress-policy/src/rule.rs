@@ -11,7 +11,7 @@ use crate::decision::{Check, Protocol};
 use crate::error::Invalid;
 use crate::host::HostPattern;
 use crate::payload::Payload;
-use crate::spelling::{DNS_PORT, HTTPS_PORT, Spelling, spell};
+use crate::spelling::{DNS_PORT, HTTPS_PORT, Spelling, WEB_PORTS, spell};
 
 /// A rule of an agent. It displays as records cite it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,6 +23,9 @@ pub struct Rule {
     pub(crate) protocols: &'static [Protocol],
     pub(crate) origin: Origin,
     pub(crate) check: Option<Check>,
+    /// Only for a name, and a port other than 80 and 443.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) scheme: Option<Scheme>,
     pub(crate) addresses: Vec<IpNet>,
     pub(crate) payload: Option<Box<Payload>>,
     pub(crate) exception: Option<Box<Exception>>,
@@ -78,6 +81,15 @@ pub(crate) enum Side {
     Deny,
 }
 
+/// What a rule that was written as a URL says is spoken on its port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scheme {
+    /// TLS or HTTP.
+    Web,
+    Ssh,
+}
+
 impl Rule {
     pub fn target(&self) -> &Target {
         &self.target
@@ -110,7 +122,7 @@ impl Rule {
     }
 
     pub(crate) fn spelled(spelling: Spelling, side: Side, origin: Origin) -> Result<Rule, Invalid> {
-        let Spelling { target, mut ports, protocols } = spelling;
+        let Spelling { target, mut ports, protocols, scheme } = spelling;
         ports.sort_unstable();
         ports.dedup();
         if ports.contains(&DNS_PORT) {
@@ -142,6 +154,9 @@ impl Rule {
             Origin::Grant { .. } => text += " (grant)",
             Origin::File | Origin::Flag => {}
         }
+        let scheme_counts = side == Side::Allow
+            && matches!(target, Target::Host(_))
+            && !ports.iter().any(|port| WEB_PORTS.contains(port));
         Ok(Rule {
             side,
             target,
@@ -149,6 +164,7 @@ impl Rule {
             protocols,
             origin,
             check: None,
+            scheme: scheme.filter(|_| scheme_counts),
             addresses: Vec::new(),
             payload: None,
             exception: None,
@@ -177,6 +193,30 @@ impl Rule {
     /// Whether the file itself spells out the one name that this rule is for.
     pub(crate) fn is_own(&self) -> bool {
         self.origin == Origin::File && matches!(self.target, Target::Host(HostPattern::Exact(_)))
+    }
+
+    /// Whether the file has it, itself or by a preset, as opposed to a flag or a grant.
+    pub(crate) fn is_standing(&self) -> bool {
+        matches!(self.origin, Origin::File | Origin::Preset(_))
+    }
+
+    /// The check that it asks for itself, by `check`, a payload key or `ssh://`.
+    pub(crate) fn chosen_check(&self) -> Option<Check> {
+        self.check.or((self.scheme == Some(Scheme::Ssh)).then_some(Check::Address))
+    }
+
+    pub(crate) fn asks_for_payload(&self) -> bool {
+        self.check == Some(Check::Payload)
+    }
+
+    /// This rule with the limits of `other` that it does not set itself, ending when either does.
+    pub(crate) fn limited_by(&self, other: &Rule) -> Rule {
+        let payload = self.payload().or(other.payload());
+        let text =
+            if payload == *self.payload() { self.text.clone() } else { format!("{self} with {other}") };
+        let exceptions = [&self.exception, &other.exception].into_iter().flatten();
+        let exception = exceptions.min_by_key(|exception| exception.until).cloned();
+        Rule { payload: Some(Box::new(payload)), exception, text, ..self.clone() }
     }
 
     pub(crate) fn is_wildcard(&self) -> bool {

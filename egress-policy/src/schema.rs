@@ -54,6 +54,8 @@ fn agent() -> Value {
             "network": choice("A namespace of its own, or the caller's network", &["isolated", "host"]),
             "nesting": {"type": "boolean", "description": "It starts sandboxes of its own, such as bubblewrap"},
             "listen": {"anyOf": [{"const": "auto"}, ports("Ports that accept connections from the host")]},
+            "listen_users": list("Users besides its own and root who may connect to those ports, or any",
+                json!({"type": ["string", "integer"]})),
             "allow": list("What it may reach", json!({"anyOf": [line, {"$ref": "#/definitions/rule"}]})),
             "deny": list("What it may never reach; wins over `allow`", json!({"anyOf": [line, denial]})),
             "budget": object(&[], json!({
@@ -98,7 +100,7 @@ fn rule() -> Value {
             "mcp": {"type": "boolean", "description": "The host speaks MCP over streamable HTTP"},
             "sanitize": list("JSON fields of a request to sanitise", text("A dotted path")),
             "unix": text("A Unix socket that is served from outside"),
-            "preset": choice("A named set of rules; see `egress presets`", &presets),
+            "preset": choice("A named set of rules, which takes `check` and the payload keys", &presets),
         }),
     );
     rule["oneOf"] = json!([{"required": ["host"]}, {"required": ["unix"]}, {"required": ["preset"]}]);
@@ -160,7 +162,7 @@ fn scan() -> Value {
 }
 
 fn may_carry() -> Value {
-    list("What it may send", text("A data class, `secrets` or `base64`"))
+    list("What it may send", text("A data class, a kind of secret, `secrets` or `base64`"))
 }
 
 fn protocol() -> Value {

@@ -9,10 +9,13 @@ use crate::decision::Protocol;
 use crate::error::{Invalid, quote};
 use crate::host::HostPattern;
 use crate::presets::Preset;
-use crate::rule::Target;
+use crate::rule::{Scheme, Target};
 
 pub(crate) const DNS_PORT: u16 = 53;
 pub(crate) const HTTPS_PORT: u16 = 443;
+pub(crate) const SSH_PORT: u16 = 22;
+/// The ports on which a client is taken to speak TLS or HTTP.
+pub(crate) const WEB_PORTS: [u16; 2] = [80, HTTPS_PORT];
 
 /// Anything that one line under `allow` can be.
 pub(crate) enum Entry {
@@ -26,6 +29,7 @@ pub(crate) struct Spelling {
     pub(crate) target: Target,
     pub(crate) ports: Vec<u16>,
     pub(crate) protocols: Option<&'static [Protocol]>,
+    pub(crate) scheme: Option<Scheme>,
 }
 
 impl FromStr for Entry {
@@ -58,7 +62,7 @@ impl FromStr for Spelling {
         };
         let (host, ports) = split_port(text)?;
         let ports = ports.map_or(Ok(Vec::new()), |ports| ports.split(',').map(port).collect())?;
-        Ok(Spelling { target: target(host)?, ports, protocols })
+        Ok(Spelling { target: target(host)?, ports, protocols, scheme: None })
     }
 }
 
@@ -100,7 +104,7 @@ pub(crate) fn spell(target: &Target, ports: &[u16], suffix: &str, bare_https: bo
 /// The `--allow` string that opens this destination, if there can be one.
 pub(crate) fn suggest(target: &Target, port: u16, protocol: Protocol) -> Option<String> {
     let text = target.on(port, protocol);
-    let reads_back = matches!(text.parse(), Ok(Entry::Network(read)) if read.target.check().is_ok());
+    let reads_back = matches!(text.parse(), Ok(Entry::Network(read)) if read.target.check().is_ok() && read.target.nets() == target.nets());
     (reads_back && port != DNS_PORT).then_some(text)
 }
 
@@ -145,7 +149,7 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), Invalid> {
         None => Ok((text, None)),
         Some((host, port)) if !host.contains(':') => match port.split_once('/') {
             Some((port, "")) => Ok((host, Some(port))),
-            Some(_) => Err(has_path(host)),
+            Some((port, _)) => Err(has_path(&format!("{host}:{port}"))),
             None => Ok((host, Some(port))),
         },
         Some((host, port)) if host.contains('/') => Ok((host, Some(port))),
@@ -160,7 +164,7 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), Invalid> {
     }
 }
 
-/// A pasted URL means its host and port.
+/// A pasted URL means its host and port, and its scheme says what is spoken there.
 fn from_url(scheme: &str, rest: &str) -> Result<Spelling, Invalid> {
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let (user, authority) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -169,19 +173,25 @@ fn from_url(scheme: &str, rest: &str) -> Result<Spelling, Invalid> {
     }
     let (host, written) = split_port(authority)?;
     if !matches!(path, "" | "/") {
-        return Err(has_path(host));
+        return Err(has_path(&format!("{scheme}://{authority}")));
     }
-    let port = match (written, scheme.to_ascii_lowercase().as_str()) {
+    let lower_case = scheme.to_ascii_lowercase();
+    let port = match (written, lower_case.as_str()) {
         (Some(written), _) => port(written)?,
         (None, "https" | "wss") => HTTPS_PORT,
         (None, "http" | "ws") => 80,
-        (None, "ssh") => 22,
+        (None, "ssh") => SSH_PORT,
         (None, _) => {
             return Err(Invalid(format!("the scheme {} has no known port; write host:port", quote(scheme))));
         }
     };
     let protocols = scheme.eq_ignore_ascii_case("udp").then_some(&[Protocol::Udp][..]);
-    Ok(Spelling { target: target(host)?, ports: vec![port], protocols })
+    let scheme = match lower_case.as_str() {
+        "https" | "wss" | "http" | "ws" => Some(Scheme::Web),
+        "ssh" => Some(Scheme::Ssh),
+        _ => None,
+    };
+    Ok(Spelling { target: target(host)?, ports: vec![port], protocols, scheme })
 }
 
 fn has_path(host: &str) -> Invalid {

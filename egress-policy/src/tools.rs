@@ -14,7 +14,7 @@ pub struct Tool {
     pub bind: BTreeMap<String, Binding>,
     /// The arguments to sanitise, as dotted paths.
     pub sanitize: Vec<String>,
-    /// Names of data classes, and `secrets` and `base64`.
+    /// Names of data classes and of kinds of secret, and `secrets` and `base64`.
     pub may_carry: Vec<String>,
     pub exception: Option<ToolException>,
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::agent::{Agent, Listen, Mode, Network};
 use crate::budget::{Limit, OnExceed};
 use crate::draft::{Draft, Settings};
-use crate::payload::Scan;
+use crate::payload::{DataClass, Scan};
 use crate::policy::Policy;
 use crate::rule::Side;
 use crate::tools::Tool;
@@ -107,6 +107,7 @@ impl Differ<'_> {
         self.value("network", old.network, new.network, Effect::widens_if(new.network == Network::Host));
         self.value("nesting", old.nesting, new.nesting, Effect::widens_if(new.nesting));
         self.set("users", &old.users, &new.users, Effect::Widens);
+        self.set("listen_users", &old.listen_users, &new.listen_users, Effect::Widens);
         match (&old.listen, &new.listen) {
             (Listen::Ports(old), Listen::Ports(new)) => self.set("listen", old, new, Effect::Widens),
             (Listen::Auto, Listen::Auto) => {}
@@ -141,12 +142,12 @@ impl Differ<'_> {
         self.set("data_classes", before, after, Effect::Narrows);
         for class in &new.data_classes {
             if let Some(before) = old.data_classes.iter().find(|before| before.name == class.name) {
-                self.differs(&format!("data class {}", class.name), before, class);
+                self.data_class(before, class);
             }
         }
         self.set("tools", old.tools.keys(), new.tools.keys(), Effect::Widens);
         for (name, tool) in &new.tools {
-            self.tool(name, old.tools.get(name).unwrap_or(tool), tool);
+            self.tool(name, old.tools.get(name).unwrap_or(tool), tool, &new.data_classes);
         }
         self.set("output links", &old.output.links, &new.output.links, Effect::Widens);
         let images = |settings: &Settings| -> Vec<String> {
@@ -155,7 +156,32 @@ impl Differ<'_> {
         self.set("output images", images(old), images(new), Effect::Widens);
     }
 
-    fn tool(&mut self, name: &str, old: &Tool, new: &Tool) {
+    fn data_class(&mut self, old: &DataClass, new: &DataClass) {
+        let key = format!("data class {}", new.name);
+        self.differs(&key, &old.recognizer, &new.recognizer);
+        match (old.shown_by.is_empty(), new.shown_by.is_empty()) {
+            (true, false) => {
+                self.push(Effect::Widens, format!("{key}: now only the values of `shown_by` count"))
+            }
+            (false, true) => self.push(Effect::Narrows, format!("{key}: now every value counts")),
+            _ => self.set(&format!("{key}: shown_by"), &old.shown_by, &new.shown_by, Effect::Narrows),
+        }
+    }
+
+    /// A change that `secrets` on either side covers is listed, but has no effect of its own.
+    fn may_carry(&mut self, key: &str, old: &[String], new: &[String], classes: &[DataClass]) {
+        let is_kind = |name: &&String| {
+            !["secrets", "base64"].contains(&name.as_str())
+                && classes.iter().all(|class| class.name != **name)
+        };
+        let [(old_kinds, old), (new_kinds, new)] =
+            [old, new].map(|names| names.iter().partition::<Vec<_>, _>(is_kind));
+        let covered = old.iter().chain(&new).any(|name| *name == "secrets");
+        self.set(key, old_kinds, new_kinds, if covered { Effect::Changes } else { Effect::Widens });
+        self.set(key, old, new, Effect::Widens);
+    }
+
+    fn tool(&mut self, name: &str, old: &Tool, new: &Tool, classes: &[DataClass]) {
         let key = |key: &str| format!("tool {name}: {key}");
         self.set(&key("bind"), old.bind.keys(), new.bind.keys(), Effect::Narrows);
         for (argument, binding) in &new.bind {
@@ -166,7 +192,7 @@ impl Differ<'_> {
             );
         }
         self.set(&key("sanitize"), &old.sanitize, &new.sanitize, Effect::Narrows);
-        self.set(&key("may_carry"), &old.may_carry, &new.may_carry, Effect::Widens);
+        self.may_carry(&key("may_carry"), &old.may_carry, &new.may_carry, classes);
         self.set(&key("exception hosts"), old.url_hosts(0), new.url_hosts(0), Effect::Widens);
         if let (Some(old), Some(new)) = (&old.exception, &new.exception) {
             self.exception(&key("exception"), Some(&old.terms), Some(&new.terms));
@@ -174,7 +200,8 @@ impl Differ<'_> {
     }
 
     fn scan(&mut self, key: &str, old: Scan, new: Scan) {
-        self.limit(&format!("{key}: max_payload"), old.max_payload, new.max_payload);
+        let [before, after] = [old, new].map(|scan| scan.max_payload.or(Some(Scan::DEFAULT_MAX_PAYLOAD)));
+        self.limit(&format!("{key}: max_payload"), before, after);
         self.limit(&format!("{key}: max_base64"), old.max_base64, new.max_base64);
     }
 

@@ -1,14 +1,13 @@
 //! The difference between two agents' rules, one destination and port at a time.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::{Differ, Effect};
 use crate::agent::Agent;
 use crate::decision::Protocol;
-use crate::payload::Scan;
+use crate::payload::Credential;
 use crate::rule::{Exception, Rule, Target};
-use crate::spelling::HTTPS_PORT;
+use crate::verdict::Range;
 
 impl Differ<'_> {
     pub(super) fn rules(&mut self, old: &Agent, new: &Agent) {
@@ -27,27 +26,49 @@ impl Differ<'_> {
         let [before, after] = [old, new].map(|agent| -> BTreeSet<_> {
             agent.allow_rules().flat_map(|rule| rule.ports().map(move |port| (&rule.target, port))).collect()
         });
-        for place @ &(target, (port, protocol)) in before.union(&after) {
-            let text = target.on(port, protocol);
-            let rules = [old, new].map(|agent| agent.deciding(target, port, protocol));
-            let effect = if rules.iter().all(Option::is_some) { Effect::Changes } else { Effect::Widens };
-            match (before.contains(place), after.contains(place)) {
-                (false, _) => self.push(effect, format!("allow gains {text}")),
-                (_, false) => self.push(effect.reversed(), format!("allow loses {text}")),
-                _ => {}
-            }
-            if let [Some(was), Some(is)] = rules {
-                let (before, after) = (old.check_of(was, port, protocol), new.check_of(is, port, protocol));
-                self.value(&format!("{text}: check"), before, after, Effect::widens_if(after < before));
-                self.terms(&text, (was, old.scan()), (is, new.scan()));
-            }
+        // A host in `shown_by` can have other terms than the wildcard that allows it.
+        let sources = [old, new].into_iter().flat_map(Agent::sources);
+        let sources: Vec<_> = sources.map(|(_, source)| Target::Host(source.pattern.clone())).collect();
+        let mut places: BTreeSet<_> = before.union(&after).copied().collect();
+        for source in &sources {
+            let rules = old.rules_over(source).chain(new.rules_over(source));
+            places.extend(rules.flat_map(|rule| rule.ports()).map(|port| (source, port)));
         }
 
-        let on_https = before.union(&after).filter(|(_, (port, _))| *port == HTTPS_PORT);
-        for target in on_https.map(|(target, _)| *target).collect::<BTreeSet<_>>() {
-            if let [Some(was), Some(is)] = [old, new].map(|agent| agent.holds_back_quic(target)) {
-                let key = format!("{}: closed by `check: payload`", target.on(HTTPS_PORT, Protocol::Udp));
+        for place @ &(target, (port, protocol)) in &places {
+            let text = target.on(port, protocol);
+            let rules = [old, new].map(|agent| agent.rule_for(target, port, protocol));
+            let effect = if rules.iter().all(Option::is_some) { Effect::Changes } else { Effect::Widens };
+            match (before.contains(place), after.contains(place)) {
+                (false, true) => self.push(effect, format!("allow gains {text}")),
+                (true, false) => self.push(effect.reversed(), format!("allow loses {text}")),
+                _ => {}
+            }
+            if let [Some(was), Some(is)] = &rules {
+                let (before, after) =
+                    (old.check_at(target, was, port, protocol), new.check_at(target, is, port, protocol));
+                self.value(&format!("{text}: check"), before, after, Effect::widens_if(after < before));
+                self.terms(&text, (was, old), (is, new));
+            }
+            if let [Some(was), Some(is)] = [old, new].map(|agent| agent.holds_back_udp(target, port)) {
+                let key = format!("{}: closed by `check: payload`", target.on(port, Protocol::Udp));
                 self.value(&key, was, is, Effect::widens_if(was));
+            }
+        }
+        self.claimed_ranges(old, new);
+    }
+
+    /// The checks that name rules put, by their `addresses`, on ranges that other rules allow.
+    fn claimed_ranges(&mut self, old: &Agent, new: &Agent) {
+        if [old, new].iter().all(|agent| agent.0.claims.nets().next().is_none()) {
+            return;
+        }
+        // At time 0 no rule has expired.
+        for Range { net, port, protocol, .. } in old.ranges(0).into_iter().chain(new.ranges(0)) {
+            if let [Some(was), Some(is)] = [old, new].map(|agent| agent.range(net, port, protocol, 0).verdict)
+            {
+                let key = format!("{}: check", Target::Net(net).on(port, protocol));
+                self.value(&key, was, is, Effect::widens_if(is < was));
             }
         }
     }
@@ -62,7 +83,7 @@ impl Differ<'_> {
         }
     }
 
-    fn terms(&mut self, text: &str, (old, old_scan): (&Rule, Scan), (new, new_scan): (&Rule, Scan)) {
+    fn terms(&mut self, text: &str, (old, old_agent): (&Rule, &Agent), (new, new_agent): (&Rule, &Agent)) {
         let key = |key: &str| format!("{text}: {key}");
         self.set(&key("addresses"), &old.addresses, &new.addresses, Effect::Widens);
         self.exception(&key("exception"), old.exception(), new.exception());
@@ -72,38 +93,42 @@ impl Differ<'_> {
             (false, true) => self.push(Effect::Widens, key("no longer limited by `requests`")),
             _ => self.set(&key("requests"), &old.requests, &new.requests, Effect::Widens),
         }
-        self.set(&key("may_carry"), &old.may_carry, &new.may_carry, Effect::Widens);
+        self.may_carry(&key("may_carry"), &old.may_carry, &new.may_carry, new_agent.data_classes());
         self.set(&key("sanitize"), &old.sanitize, &new.sanitize, Effect::Narrows);
         self.value(&key("mcp"), old.mcp, new.mcp, Effect::widens_if(old.mcp));
-        self.differs(&key("credential"), &old.credential, &new.credential);
+        self.credential(&key("credential"), old.credential.as_ref(), new.credential.as_ref());
         self.differs(&key("ca"), &old.ca, &new.ca);
         if old.scan != new.scan {
-            self.scan(text, old.scan.or(old_scan), new.scan.or(new_scan));
+            self.scan(text, old.scan.or(old_agent.scan()), new.scan.or(new_agent.scan()));
+        }
+    }
+
+    /// Both directions widen: a credential sends a secret, and without one the agent picks the account.
+    fn credential(&mut self, key: &str, old: Option<&Credential>, new: Option<&Credential>) {
+        if let Some(Credential { header, .. }) = old
+            && new.is_none_or(|new| new.header != *header)
+        {
+            self.push(
+                Effect::Widens,
+                format!("{key} no longer replaces {header}, so the agent can send its own"),
+            );
+        }
+        if let Some(Credential { file, .. }) = new
+            && old.is_none_or(|old| old.file != *file)
+        {
+            self.push(Effect::Widens, format!("{key} now sends the secret in {}", file.display()));
+        }
+        if let (Some(old), Some(new)) = (old, new) {
+            self.differs(key, &(&old.prefix, &old.env), &(&new.prefix, &new.env));
         }
     }
 }
 
 impl Agent {
-    /// The `allow` rule that decides for all of `target` on this port, expired or not.
-    fn deciding<'a>(&'a self, target: &'a Target, port: u16, protocol: Protocol) -> Option<&'a Rule> {
-        let rules = self.opening(target).filter(|rule| rule.covers(port, protocol));
-        rules.max_by_key(|rule| (rule.is_own(), self.rank(rule, port, protocol))).map(|rule| &**rule)
-    }
-
-    /// Whether inspection on TCP overrides a rule that allows QUIC to this name; `None` without such a rule.
-    fn holds_back_quic(&self, target: &Target) -> Option<bool> {
-        self.deciding(target, HTTPS_PORT, Protocol::Udp).filter(|_| matches!(target, Target::Host(_)))?;
-        Some(self.inspecting_https(self.opening(target)).is_some())
-    }
-
-    /// The `allow` rules that speak for all of `target`.
-    fn opening<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Arc<Rule>> {
-        let opens = move |rule: &&Arc<Rule>| match (target, &rule.target) {
-            (Target::Net(net), Target::Net(range)) => crate::address::opens(*range, *net),
-            (Target::Host(pattern), _) => rule.target == *target || !self.is_registry(pattern.base()),
-            _ => true,
-        };
-        self.0.allow.covering(target).into_iter().filter(opens)
+    /// Whether inspection overrides a rule that allows UDP to this name; `None` without such a rule.
+    fn holds_back_udp(&self, target: &Target, port: u16) -> Option<bool> {
+        self.rule_for(target, port, Protocol::Udp).filter(|_| matches!(target, Target::Host(_)))?;
+        Some(self.udp_around_inspection(target, port).is_some())
     }
 
     /// False for a preset's denial of a host that the agent opts in to.

@@ -3,17 +3,31 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Reader, count, flag, payload, size, tools, word};
+use super::{Reader, count, flag, payload, review, size, tools, word};
 use crate::agent::{Agent, Listen, Mode};
 use crate::budget::{Budget, OnExceed};
+use crate::decision::Check;
 use crate::draft::Draft;
 use crate::error::choose;
-use crate::rule::Rule;
-use crate::spelling::port;
+use crate::host::HostPattern;
+use crate::registry::needs_exception;
+use crate::rule::{Origin, Rule, Target};
+use crate::spelling::{WEB_PORTS, port};
 use crate::yaml::{Fault, Fields, Node};
 
 pub(crate) const KEYS: &[&str] = &[
-    "users", "mode", "network", "listen", "nesting", "allow", "deny", "scan", "budget", "rego", "tools",
+    "users",
+    "mode",
+    "network",
+    "listen",
+    "listen_users",
+    "nesting",
+    "allow",
+    "deny",
+    "scan",
+    "budget",
+    "rego",
+    "tools",
     "output",
 ];
 
@@ -27,6 +41,7 @@ impl Reader<'_> {
         settings.mode = fields.parse("mode", |text| choose("mode", text, &modes))?.unwrap_or_default();
         settings.network = fields.parse("network", str::parse)?.unwrap_or_default();
         settings.listen = listen(&fields)?;
+        settings.listen_users = fields.set("listen_users", word)?;
         settings.nesting = fields.parse("nesting", flag)?.unwrap_or_default();
         settings.budget = fields.get("budget").map(budget).transpose()?.unwrap_or_default();
         settings.scan = fields.get("scan").map(payload::scan).transpose()?;
@@ -38,7 +53,7 @@ impl Reader<'_> {
 
         let mut written = Vec::new();
         for node in fields.items("allow") {
-            written.extend(self.allow(node, &mut draft)?.map(|rule| (node, rule)));
+            written.extend(self.allow(node, &mut draft)?.into_iter().map(|rule| (node, rule)));
         }
         for node in fields.items("deny") {
             draft.add(super::rule::deny(node)?);
@@ -53,18 +68,30 @@ impl Reader<'_> {
 fn check_together(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Result<(), Fault> {
     let mut taken = HashMap::new();
     for (node, rule) in written {
-        agent.can_apply(rule).map_err(|invalid| node.fault(invalid))?;
-        if agent.names_registry(rule) && rule.exception.is_none() {
+        // A `deny` rule may take single hosts out of a preset.
+        let is_preset = matches!(rule.origin, Origin::Preset(_));
+        let sound = if is_preset { agent.keeps_sources_inspected(rule) } else { agent.can_apply(rule) };
+        sound.map_err(|invalid| node.fault(invalid))?;
+        if let Target::Host(HostPattern::Exact(name)) = &rule.target
+            && needs_exception(name, &agent.settings().registries)
+            && rule.exception.is_none()
+            && !is_preset
+        {
             return Err(node.fault(format!(
-                "`{0}` is a package registry, which needs an exception: \
-                 {{host: {0}, exception: {{reason: WHY, risk: high, expires: YYYY-MM-DD}}}}",
-                rule.target
+                "`{name}` is a package registry, which needs an exception: {}",
+                review::with_exception(rule)
             )));
         }
         for (port, protocol) in rule.ports() {
-            let terms =
-                (agent.check_of(rule, port, protocol), &rule.addresses, &rule.payload, &rule.exception);
-            if taken.insert((&rule.target, port, protocol), terms).is_some_and(|earlier| earlier != terms) {
+            // On other ports a written `check` settles what a rule without one leaves open.
+            let check = if WEB_PORTS.contains(&port) {
+                agent.check_of(rule, port, protocol)
+            } else {
+                rule.check.unwrap_or(Check::Address)
+            };
+            let terms = (check, &rule.addresses, &rule.payload, &rule.exception);
+            let place = (&rule.target, port, protocol, is_preset);
+            if taken.insert(place, terms).is_some_and(|earlier| earlier != terms) {
                 return Err(node.fault(format!(
                     "`{}` already has a different rule for port {port}, and order never decides; join the two",
                     rule.target

@@ -20,18 +20,19 @@ use crate::yaml::{self, Fault, Node};
 pub(crate) const KEYS: &[&str] =
     &["version", "agents", "data_classes", "registries", "alerts", "metrics", "audit", "proxy"];
 
-pub(crate) fn policy(file_name: &str, text: &str) -> Result<Policy, PolicyError> {
+pub(crate) fn policy(file_name: &str, text: &str, secret_kinds: &[&str]) -> Result<Policy, PolicyError> {
     let error = |(line, cause)| PolicyError { file: file_name.into(), line, cause };
     let text = text.trim_start_matches('\u{feff}');
     let root = yaml::read(text).map_err(error)?;
     let folder = Path::new(file_name).parent().unwrap_or(Path::new(""));
-    let mut reader = Reader { folder, data_classes: Vec::new(), registries: Vec::new() };
+    let mut reader = Reader { folder, secret_kinds, data_classes: Vec::new(), registries: Vec::new() };
     reader.policy(&root).map_err(|fault| error((fault.line(text), fault.cause)))
 }
 
 /// What the readers of one file share.
 struct Reader<'a> {
     folder: &'a Path,
+    secret_kinds: &'a [&'a str],
     data_classes: Vec<DataClass>,
     registries: Vec<HostPattern>,
 }
@@ -56,6 +57,9 @@ impl Reader<'_> {
             warnings
                 .extend(review::agent(&agent).iter().map(|text| format!("agent {}: {text}", agent.name())));
             agents.insert(agent.name().to_owned(), agent);
+        }
+        if let Some(classes) = fields.get("data_classes") {
+            payload::check_sources(classes, &agents.values().collect::<Vec<_>>())?;
         }
         let mut policy = Policy {
             agents,

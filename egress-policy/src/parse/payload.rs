@@ -1,23 +1,23 @@
 //! The keys that need the payload in view: on a rule, on an agent and at the top.
 
 use super::{Reader, flag, size, word};
-use crate::error::{Invalid, choose, quote, unknown};
-use crate::payload::{Credential, DataClass, DataKind, Payload, Recognizer, Scan};
-use crate::rule::Rule;
+use crate::agent::Agent;
+use crate::error::{Invalid, choose, nearest, quote, unknown};
+use crate::payload::{Credential, DataClass, DataKind, Payload, Recognizer, Scan, SourceHost};
+use crate::rule::Target;
+use crate::spelling::Spelling;
 use crate::yaml::{Fault, Fields, Node};
 
-/// What `may_carry` takes besides the names of data classes.
+/// What `may_carry` takes besides the names of data classes and of kinds of secret.
 const BUILT_IN: [&str; 2] = ["secrets", "base64"];
+const CLASS_KEYS: &[&str] = &["kind", "regex", "shown_by"];
 
 impl Reader<'_> {
     /// The rule's payload settings, if it has any such key.
-    pub(super) fn payload(&self, fields: &Fields, rule: &Rule) -> Result<Option<Payload>, Fault> {
+    pub(super) fn payload(&self, fields: &Fields) -> Result<Option<Payload>, Fault> {
         if let Some(requests) = fields.get("requests").filter(|node| node.items().is_empty()) {
             return Err(requests
                 .fault("`requests` is empty, so the rule can never apply; list one or remove the key"));
-        }
-        if let Some(credential) = fields.get("credential").filter(|_| rule.ports == [80]) {
-            return Err(credential.fault("a credential is sent over verified TLS only, and port 80 has none"));
         }
         let payload = Payload {
             requests: fields.set("requests", str::parse)?,
@@ -34,9 +34,17 @@ impl Reader<'_> {
 
     pub(super) fn may_carry(&self, fields: &Fields) -> Result<Vec<String>, Fault> {
         fields.set("may_carry", |name| {
-            let known: Vec<&str> =
+            let listed: Vec<&str> =
                 self.data_classes.iter().map(|class| &*class.name).chain(BUILT_IN).collect();
-            if known.contains(&name) { Ok(name.into()) } else { Err(unknown("data class", name, &known)) }
+            let known = [&listed, self.secret_kinds].concat();
+            if known.contains(&name) {
+                return Ok(name.into());
+            }
+            // There are too many kinds of secret to list.
+            Err(match nearest(name, &known) {
+                Some(_) => unknown("data class", name, &known),
+                None => Invalid(format!("{}, or a kind of secret", unknown("data class", name, &listed))),
+            })
         })
     }
 
@@ -84,7 +92,7 @@ fn data_class((key, node): &(Node, Node)) -> Result<DataClass, Fault> {
     if BUILT_IN.contains(&name.as_str()) {
         return Err(key.fault(format!("`{name}` is built in; give the class another name")));
     }
-    let fields = node.fields(&["kind", "regex", "shown_by"])?;
+    let fields = node.fields(CLASS_KEYS)?;
     let kinds = [
         ("email", DataKind::Email),
         ("phone", DataKind::Phone),
@@ -96,7 +104,45 @@ fn data_class((key, node): &(Node, Node)) -> Result<DataClass, Fault> {
         (None, Some(node)) => Recognizer::Regex(regex(node.text()?).map_err(|cause| node.fault(cause))?),
         _ => return Err(key.fault(format!("the class `{name}` needs exactly one of `kind` and `regex`"))),
     };
-    Ok(DataClass { name, recognizer, shown_by: fields.set("shown_by", word)? })
+    let shown_by = fields.set("shown_by", word)?;
+    let hosts = shown_by.iter().filter_map(|source| source_host(source).ok()).collect();
+    Ok(DataClass { name, recognizer, shown_by, hosts })
+}
+
+/// Refuses an entry of `shown_by` from which nothing could ever be noted, since every value would then pass.
+pub(super) fn check_sources(classes: &Node, agents: &[&Agent]) -> Result<(), Fault> {
+    let tools: Vec<&str> = agents.iter().flat_map(|agent| agent.tools().keys()).map(String::as_str).collect();
+    let check = |source: &str| {
+        if tools.contains(&source) {
+            return Ok(());
+        }
+        let advice = match source_host(source) {
+            // A flag or a grant can allow a name that no rule does. One with no dot is most likely a tool.
+            Ok(host) if source.contains('.') || agents.iter().any(|agent| agent.reaches(&host.pattern)) => {
+                return Ok(());
+            }
+            _ if let Some(tool) = nearest(source, &tools) => format!("did you mean {}?", quote(tool)),
+            Ok(_) => format!("list {} under `tools`, or give the host's full name", quote(source)),
+            Err(Invalid(cause)) => cause,
+        };
+        Err(Invalid(format!("this entry of `shown_by` is no host and no agent's tool: {advice}")))
+    };
+    for (_, class) in classes.entries()? {
+        class.fields(CLASS_KEYS)?.items("shown_by").iter().try_for_each(|source| source.parse(check))?;
+    }
+    Ok(())
+}
+
+/// A name or wildcard, with or without a port. A pasted URL stands for its whole host.
+pub(super) fn source_host(text: &str) -> Result<SourceHost, Invalid> {
+    let host_start = text.find("://").map_or(0, |at| at + "://".len());
+    let path_start = text[host_start..].find(['/', '?', '#']).map_or(text.len(), |at| host_start + at);
+    match text[..path_start].parse()? {
+        Spelling { target: Target::Host(pattern), ports, .. } => Ok(SourceHost { pattern, ports }),
+        Spelling { target, .. } => Err(Invalid(format!(
+            "`{target}` is reached by address, which is never inspected; use a host name"
+        ))),
+    }
 }
 
 fn regex(text: &str) -> Result<String, String> {

@@ -1,16 +1,20 @@
 //! Warnings about a valid policy: settings that do nothing, or less than they seem to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::payload::source_host;
 use crate::address::is_public;
 use crate::agent::{Agent, Mode};
 use crate::budget::{Limit, OnExceed};
-use crate::decision::Check;
+use crate::decision::{Check, Protocol};
 use crate::host::HostPattern;
 use crate::payload::DataClass;
 use crate::policy::Policy;
-use crate::rule::{Rule, Target};
+use crate::presets::{MODEL_HOSTS, is_model_host};
+use crate::rule::{Origin, Rule, Target};
 use crate::settings::Secret;
+use crate::spelling::HTTPS_PORT;
+use crate::verdict::is_known_not_http;
 
 pub(super) fn agent(agent: &Agent) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -19,7 +23,10 @@ pub(super) fn agent(agent: &Agent) -> Vec<String> {
     }
     warnings.extend(agent.allow_rules().filter_map(Rule::breadth));
     warnings.extend(agent.allow_rules().filter_map(|rule| outranked(agent, rule)));
+    warnings.extend(agent.allow_rules().filter_map(|rule| unreadable(agent, rule)));
+    warnings.extend(agent.allow_rules().filter_map(|rule| registry(agent, rule)));
     warnings.extend(ranges_beside_names(agent));
+    warnings.extend(models_without_classes(agent));
 
     let budget = agent.budget();
     let zero = Limit::ALL.into_iter().filter(|limit| budget.limit(*limit) == Some(0)).map(Limit::key);
@@ -46,10 +53,6 @@ pub(super) fn daemon(policy: &Policy, classes: &[DataClass]) -> Vec<String> {
         warnings
             .push(format!("metrics on {address} can be read from other machines, with no authentication"));
     }
-    if policy.audit.keep_bytes.is_some_and(|keep| keep < policy.audit.rotate_bytes) {
-        warnings
-            .push("`keep_size` is below `rotate`, and the log is removed only a whole file at a time".into());
-    }
     if policy.alerts.iter().any(|alert| matches!(alert.routing_key, Some(Secret::Inline(_)))) {
         warnings.push("whoever reads the policy gets its `routing_key`; use `routing_key_file`".into());
     }
@@ -57,7 +60,7 @@ pub(super) fn daemon(policy: &Policy, classes: &[DataClass]) -> Vec<String> {
         for source in class.shown_by.iter().filter(|source| !policy.agents().any(|agent| sees(agent, source)))
         {
             warnings.push(format!(
-                "data class {}: `{source}` is no agent's tool or `check: payload` host, so nothing is noted from it",
+                "data class {}: `{source}` is no agent's tool and no rule allows it, so nothing is noted from it",
                 class.name
             ));
         }
@@ -65,16 +68,69 @@ pub(super) fn daemon(policy: &Policy, classes: &[DataClass]) -> Vec<String> {
     warnings
 }
 
-/// Whether responses from this tool or host pass through inspection.
+/// A rule in its long form, with an exception to fill in.
+pub(super) fn with_exception(rule: &Rule) -> String {
+    format!("{{host: \"{rule}\", exception: {{reason: WHY, risk: high, expires: YYYY-MM-DD}}}}")
+}
+
+/// Whether the agent can read from this tool or host.
 fn sees(agent: &Agent, source: &str) -> bool {
-    let inspected = |rule: &Rule| checks(agent, rule).any(|check| check == Check::Payload);
-    let overlaps = |source: &HostPattern, rule: &Rule| match &rule.target {
-        Target::Host(host) => host == source || host.matches(source.base()) || source.matches(host.base()),
-        _ => false,
+    agent.tools().contains_key(source) || source_host(source).is_ok_and(|host| agent.reaches(&host.pattern))
+}
+
+fn registry(agent: &Agent, rule: &Rule) -> Option<String> {
+    (rule.is_own() && rule.exception.is_none() && agent.names_registry(rule)).then(|| {
+        format!("`{}` is a package registry, so give it an exception: {}", rule.target, with_exception(rule))
+    })
+}
+
+/// A rule that is inspected by default, on a port where clients speak neither TLS with HTTP nor plain HTTP.
+fn unreadable(agent: &Agent, rule: &Rule) -> Option<String> {
+    let is_refused = |&(port, protocol): &(u16, Protocol)| {
+        let decides = || agent.rule_for(&rule.target, port, protocol).is_some_and(|best| *best == *rule);
+        is_known_not_http(port) && agent.check_of(rule, port, protocol) == Check::Payload && decides()
     };
-    agent.tools().contains_key(source)
-        || HostPattern::parse(source)
-            .is_ok_and(|source| agent.allow_rules().any(|rule| overlaps(&source, rule) && inspected(rule)))
+    let (port, _) =
+        rule.ports().find(is_refused).filter(|_| rule.check.is_none() && rule.scheme.is_none())?;
+    let target = &rule.target;
+    let first = if agent.must_note(target, port) { "give `shown_by` only the web port, and " } else { "" };
+    Some(format!(
+        "`{rule}` is inspected, so all but HTTP is refused on port {port}; \
+         {first}write it as {{host: \"{target}:{port}\", check: address}}"
+    ))
+}
+
+/// An inspected model that may not be sent what the agent is shown, though a model gets all that it reads.
+fn models_without_classes(agent: &Agent) -> Vec<String> {
+    let is_shown = |class: &&DataClass| class.shown_by.iter().any(|source| sees(agent, source));
+    let shown: Vec<&str> = agent.data_classes().iter().filter(is_shown).map(|class| &*class.name).collect();
+    if shown.is_empty() {
+        return Vec::new();
+    }
+    let known = MODEL_HOSTS.iter().filter_map(|host| HostPattern::parse(host).ok()).map(Target::Host);
+    let named = agent.allow_rules().map(|rule| rule.target.clone());
+    let named = named.filter(|target| matches!(target, Target::Host(hosts) if is_model_host(hosts.base())));
+    let warning = |target: Target| {
+        let rule = agent.rule_for(&target, HTTPS_PORT, Protocol::Tcp)?;
+        let carried = &rule.payload().may_carry;
+        let missing: Vec<&str> =
+            shown.iter().copied().filter(|class| !rule.payload().may_carry(class)).collect();
+        if missing.is_empty() || agent.check_at(&target, &rule, HTTPS_PORT, Protocol::Tcp) != Check::Payload {
+            return None;
+        }
+        let subject = match rule.origin {
+            Origin::Preset(name) => format!("preset: {name}"),
+            _ => format!("host: \"{}\"", rule.target),
+        };
+        let all: Vec<&str> = carried.iter().map(String::as_str).chain(missing.iter().copied()).collect();
+        Some(format!(
+            "`{rule}` may not carry {}, so the model is cut off as soon as the agent reads such a value; \
+             give that rule `may_carry`, as in {{{subject}, may_carry: [{}]}}",
+            missing.join(" or "),
+            all.join(", ")
+        ))
+    };
+    known.chain(named).filter_map(warning).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn checks<'a>(agent: &'a Agent, rule: &'a Rule) -> impl Iterator<Item = Check> + 'a {

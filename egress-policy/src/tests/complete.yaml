@@ -9,16 +9,17 @@ agents:
     mode: enforce
     network: isolated
     listen: [8080]
+    listen_users: [nginx]
     nesting: true
     allow:
       - docs.acme.example
       - "*.cdn.acme.example"
-      - github.com:22
+      - {host: github.com:22, check: address}
       - 10.20.0.0/16:5432
       - localhost:11434
       - unix: /run/broker.sock
-      - preset: anthropic
-      - {host: db.corp.example, ports: [5432], protocol: tcp, addresses: [10.20.0.0/16]}
+      - {preset: anthropic, may_carry: [customer-email]}
+      - {host: db.corp.example, ports: [5432], protocol: tcp, addresses: [10.20.0.0/16], check: address}
       - {host: crm.acme.example, check: payload, may_carry: [customer-email, ticket-id]}
       - {host: mcp.acme.example, mcp: true, ca: roots.pem, sanitize: [params.body], scan: {max_base64: 5MB}}
       - host: api.github.com

@@ -12,7 +12,19 @@ fn each_widening_is_named_and_its_undoing_narrows() {
     let old = parse(COMPLETE).unwrap();
     assert_eq!(changes(&old, &old), [""; 0]);
     for (from, to, expected) in [
-        ("github.com:22", "github.com:22,23", "allow gains github.com:23"),
+        ("host: github.com:22", "host: 'github.com:22,23'", "allow gains github.com:23"),
+        ("[nginx]", "[nginx, any]", "listen_users gains any"),
+        ("max_payload: 1MB, ", "", "scan: max_payload: 1000000 -> 67108864"),
+        (
+            "crm.acme.example, get_ticket",
+            "crm.acme.example",
+            "data class customer-email: shown_by loses get_ticket",
+        ),
+        (
+            "{6}'",
+            "{6}', shown_by: [get_ticket]",
+            "data class ticket-id: now only the values of `shown_by` count",
+        ),
         ("admin.cdn.acme.example, ", "", "deny loses admin.cdn.acme.example"),
         ("mode: enforce", "mode: observe", "mode: enforce -> observe"),
         ("users: [triage]", "users: [triage, ci]", "users gains ci"),
@@ -33,6 +45,33 @@ fn each_widening_is_named_and_its_undoing_narrows() {
         assert_eq!(changes(&old, &new), [format!("widens triage: {expected}")]);
         assert!(matches!(&changes(&new, &old)[..], [only] if only.starts_with("narrows")), "{expected}");
     }
+}
+
+#[test]
+fn removing_a_credential_widens_and_so_does_sending_another_secret() {
+    let with =
+        |credential: &str| policy(&format!("allow: [{{host: a.example, mcp: true{credential}}}]")).unwrap();
+    let (none, one) = (with(""), with(", credential: {header: X-Key, file: /one}"));
+    let [removed, sent] = [
+        "widens a: a.example: credential no longer replaces x-key, so the agent can send its own",
+        "widens a: a.example: credential now sends the secret in /one",
+    ];
+    assert_eq!(changes(&one, &none), [removed]);
+    assert_eq!(changes(&one, &with(", credential: {header: Other, file: /one}")), [removed]);
+    assert_eq!(changes(&none, &one), [sent]);
+    assert_eq!(changes(&with(", credential: {header: X-Key, file: /two}"), &one), [sent]);
+    let renamed = with(", credential: {header: X-Key, file: /one, env: KEY}");
+    assert_eq!(changes(&one, &renamed), ["changes a: a.example: credential changed"]);
+}
+
+#[test]
+fn one_kind_of_secret_is_less_than_all_of_them() {
+    let carrying =
+        |what: &str| policy(&format!("allow: [{{host: a.example, may_carry: [{what}]}}]")).unwrap();
+    assert_eq!(changes(&carrying(""), &carrying("jwt")), ["widens a: a.example: may_carry gains jwt"]);
+    let expected =
+        ["narrows a: a.example: may_carry loses secrets", "changes a: a.example: may_carry gains jwt"];
+    assert_eq!(changes(&carrying("secrets"), &carrying("jwt")), expected);
 }
 
 #[test]

@@ -119,6 +119,11 @@ fn a_rule_that_cannot_apply_or_cannot_be_meant_is_refused() {
         ("allow: [{host: a.example, requests: []}]", "can never apply"),
         ("allow: [{host: a.example, ports: []}]", "can never apply"),
         ("allow: [{host: a.example, may_carry: [secret]}]", "did you mean `secrets`?"),
+        ("allow: [{host: a.example, may_carry: [url-pasword]}]", "did you mean `url-password`?"),
+        ("allow: [{host: a.example, may_carry: [keys]}]", "secrets, base64, or a kind of secret"),
+        ("allow: [{preset: github, ports: [22]}]", "but not `ports`"),
+        ("allow: [{preset: anthropic, mcp: true}, {preset: claude-code, may_carry: [jwt]}]", "order never"),
+        ("allow: ['{host: a.example, ca: /roots.pem}']", "unknown key `ca`"),
         ("allow: [{unix: broker.sock}]", "absolute path"),
         ("allow: [{preset: antropic}]", "did you mean `anthropic`?"),
         ("allow: [npm-mirror.corp.example]", "needs an exception"),
@@ -162,6 +167,8 @@ fn legal_but_risky_or_useless_settings_draw_a_warning() {
         ("budget: {on_exceed: block}", "does nothing"),
         ("budget: {hosts_per_day: 0}", "allows nothing"),
         ("mode: observe", "lets through"),
+        ("allow: [ghcr.io]", "is a package registry"),
+        ("allow: ['git.example:22'], rego: a.rego", "all but HTTP is refused on port 22"),
     ] {
         let policy = policy(keys).unwrap();
         assert!(
@@ -171,6 +178,26 @@ fn legal_but_risky_or_useless_settings_draw_a_warning() {
         );
     }
     assert_eq!(policy("allow: ['*.internal', '*.acme.co.uk', 10.0.0.0/8]").unwrap().warnings(), [""; 0]);
+    // A log file grows to a quarter of `keep_size` at most, whatever `rotate` is.
+    assert_eq!(parse("version: 1\nagents: {a: }\naudit: {keep_size: 10MB}").unwrap().warnings(), [""; 0]);
+}
+
+#[test]
+fn the_rule_in_an_error_opens_what_the_mistaken_one_was_for() {
+    for (mistake, destination) in [
+        ("http://a.example/v1", "a.example:80"),
+        ("https://a.example:8443/v1?x", "a.example:8443"),
+        ("a.example:8080/v1", "a.example:8080"),
+        ("a.example/v1", "a.example"),
+        ("pypi.corp.example:80,8080", "pypi.corp.example:8080"),
+    ] {
+        let cause = policy(&format!("allow: ['{mistake}']")).unwrap_err().cause;
+        let rule = match cause.split_once("exception: {host") {
+            Some((_, rest)) => format!("{{host{}", rest.replace("YYYY-MM-DD", "2028-01-01")),
+            None => format!("'{}'", cause.split('`').nth(1).unwrap()),
+        };
+        assert!(ask(&agent(&format!("allow: [{rule}]")), destination).is_ok(), "{cause}");
+    }
 }
 
 #[test]

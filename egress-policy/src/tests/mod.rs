@@ -1,7 +1,9 @@
 //! Policies as text go in, and verdicts, errors and changes are checked.
 
 mod answers;
+mod depth;
 mod diff;
+mod edit;
 mod format;
 mod payload;
 mod properties;
@@ -17,12 +19,22 @@ const NOW: u64 = 1_800_000_000;
 
 /// Reads the whole format, enforced or not.
 fn parse(text: &str) -> Result<Policy, PolicyError> {
-    Policy::parse("/etc/egress/policy.yaml", text)
+    Policy::parse_with("/etc/egress/policy.yaml", text, &["jwt", "url-password"])
 }
 
 /// A policy whose one agent has these keys, in flow style, on line 3.
 fn policy(keys: &str) -> Result<Policy, PolicyError> {
     parse(&format!("version: 1\nagents:\n  a: {{{keys}}}\n"))
+}
+
+/// The same, with a class `customer` that these sources show.
+fn policy_shown_by(sources: &str, keys: &str) -> Result<Policy, PolicyError> {
+    parse(&text_shown_by(sources, keys))
+}
+
+fn text_shown_by(sources: &str, keys: &str) -> String {
+    let classes = format!("data_classes: {{customer: {{kind: email, shown_by: [{sources}]}}}}");
+    format!("version: 1\nagents:\n  a: {{{keys}}}\n{classes}\n")
 }
 
 fn agent(keys: &str) -> Agent {

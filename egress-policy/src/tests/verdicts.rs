@@ -91,6 +91,35 @@ fn only_a_range_inside_loopback_or_link_local_opens_it() {
 }
 
 #[test]
+fn every_clouds_metadata_service_opens_only_by_its_own_address() {
+    let everything = "'0.0.0.0/0:80', '[::/0]:80', {host: 'a.example:80', addresses: [0.0.0.0/0, '::/0']}";
+    let (wide, observing) = (agent(&format!("allow: [{everything}]")), agent("mode: observe"));
+    for address in [
+        "168.63.129.16",
+        "::ffff:168.63.129.16",
+        "64:ff9b::a83f:8110",
+        "100.100.100.200",
+        "192.0.0.192",
+        "fd00:ec2::254",
+        "fd20:ce::254",
+        "fd00:100::100:200",
+        "fd00:c1::a9fe:a9fe",
+        "fd00:a9fe:a9fe::1",
+        "fd00:42::42",
+    ] {
+        for agent in [&wide, &observing] {
+            assert!(
+                agent.admit(&name("a.example"), ip(address), crate::Source::Dns, NOW).is_err(),
+                "{address}"
+            );
+            let rule = agent.connect(ip(address), 80, Tcp, &[], NOW).unwrap_err().suggestion.unwrap();
+            assert!(with_flags(agent, &[&rule]).0.connect(ip(address), 80, Tcp, &[], NOW).is_ok(), "{rule}");
+        }
+    }
+    assert!(["168.63.129.17:80", "100.100.100.201:80"].iter().all(|neighbour| ask(&wide, neighbour).is_ok()));
+}
+
+#[test]
 fn quic_to_an_allowed_name_is_refused_quietly_unless_asked_for() {
     let agent = agent("allow: [a.example, 'h3.example:443/both']");
     let refusal = agent.connect(ip("203.0.113.7"), 443, Udp, &[name("a.example")], NOW).unwrap_err();
@@ -135,6 +164,35 @@ fn a_registry_opens_only_by_its_own_name() {
     let (named, warnings) = with_flags(&agent, &["pypi.corp.example"]);
     expect(&named, &[("pypi.corp.example", "name"), ("pypi.corp.example:80", "port_not_allowed")]);
     assert!(warnings[0].contains("package registry"));
+}
+
+#[test]
+fn registries_with_no_mark_in_their_name_are_closed_until_a_rule_names_them() {
+    let observing = agent("mode: observe, allow: ['*.docker.io', '*.gradle.org']");
+    for host in [
+        "hex.pm",
+        "repo.clojars.org",
+        "plugins.gradle.org",
+        "central.sonatype.com",
+        "ghcr.io",
+        "registry-1.docker.io",
+    ] {
+        expect(&observing, &[(host, "registry")]);
+        expect(&agent(&format!("allow: [{host}]")), &[(host, "name")]);
+    }
+}
+
+#[test]
+fn only_a_flag_or_a_grant_renews_a_rule_and_its_addresses_come_with_it() {
+    let ended = "exception: {reason: r, risk: low, expires: 2020-01-01}";
+    let agent = agent(&format!(
+        "allow: [{{preset: github}}, {{host: github.com, may_carry: [secrets], addresses: [10.0.0.0/8], {ended}}}, \
+         {{host: '*.github.com', requests: ['GET /'], {ended}}}]"
+    ));
+    expect(&agent, &[("github.com", "expired"), ("api.github.com", "expired")]);
+    let renewed = with_flags(&agent, &["github.com", "api.github.com"]).0;
+    assert!(renewed.admit(&name("github.com"), ip("10.0.0.1"), crate::Source::Dns, NOW).is_ok());
+    assert!(ask(&renewed, "api.github.com").unwrap().request("POST", "/").is_err());
 }
 
 #[test]
@@ -184,6 +242,10 @@ fn presets_allow_their_hosts_and_deny_telemetry_quietly_until_it_is_named() {
         for host in preset.deny {
             assert!(ask(&agent, host).unwrap_err().quiet);
             expect(&with_flags(&agent, &[host]).0, &[(host, "name")]);
+        }
+        for host in preset.optional {
+            assert!(ask(&agent, host).unwrap_err().quiet);
+            expect(&with_flags(&agent, &["preset:github"]).0, &[(host, "name")]);
         }
     }
     expect(&agent("allow: [{preset: github}], deny: [api.github.com]"), &[("api.github.com", "deny_rule")]);

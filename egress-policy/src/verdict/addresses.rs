@@ -41,13 +41,15 @@ impl Agent {
             let around = self.0.allow.by_net(net).filter(|(_, rule)| rule.is_live(now));
             edges.extend(around.flat_map(|(_, rule)| rule.ports()).map(|port| (port, net)));
         }
-        let entry = |((port, protocol), net)| {
-            let permit = self.judge_net(net, port, protocol, now).ok();
-            let permit = permit.map(|permit| self.deepen(permit, net, port, protocol, now));
-            let (verdict, until) = permit.map_or((None, None), |permit| (Some(permit.check), permit.until));
-            Range { net, port, protocol, verdict, until }
-        };
-        edges.into_iter().map(entry).collect()
+        edges.into_iter().map(|((port, protocol), net)| self.range(net, port, protocol, now)).collect()
+    }
+
+    /// What the rules that hold all of `net` make of it.
+    pub(crate) fn range(&self, net: IpNet, port: u16, protocol: Protocol, now: u64) -> Range {
+        let permit = self.judge_net(net, port, protocol, now).ok();
+        let permit = permit.map(|permit| self.deepen(permit, net, port, protocol, now));
+        let (verdict, until) = permit.map_or((None, None), |permit| (Some(permit.check), permit.until));
+        Range { net, port, protocol, verdict, until }
     }
 
     pub(super) fn judge_address(&self, ip: IpAddr, port: u16, protocol: Protocol, now: u64) -> Verdict {
@@ -69,7 +71,9 @@ impl Agent {
         now: u64,
     ) -> Permit {
         let claims = self.0.claims.by_net(net).map(|(_, rule)| rule);
-        let claims = claims.filter(|rule| rule.covers(port, protocol) && rule.is_live(now));
+        // The end of an exception must not leave the name's servers to a range, unchecked.
+        let claims =
+            claims.filter(|rule| rule.covers(port, protocol) && (rule.is_standing() || rule.is_live(now)));
         let check = claims.map(|rule| self.check_of(rule, port, protocol)).fold(permit.check, Check::max);
         Permit { check, ..permit }
     }

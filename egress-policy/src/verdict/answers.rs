@@ -31,10 +31,8 @@ impl Agent {
             return Ok(());
         }
         let rules = || self.rules_for(host).filter(|rule| rule.is_live(now));
-        let widens =
-            |rule: &Rule| forms(ip).any(|ip| rule.addresses.iter().any(|net| opens(*net, ip.into())));
         let trusted = |rule: &Rule| source == Source::HostsFile && !rule.is_wildcard();
-        if rules().any(|rule| widens(rule) || trusted(rule)) {
+        if self.lists_address(host, ip, now) || rules().any(|rule| trusted(rule)) {
             return Ok(());
         }
         // Where no rule matches, every connection is recorded as `would_deny`, so nothing opens silently.
@@ -48,6 +46,17 @@ impl Agent {
             None => Err(Reason::PrivateAddress.into()),
             Some(rule) => Err(Refusal::by(Reason::PrivateAddress, rule)),
         }
+    }
+
+    /// Whether the `addresses` of one of the name's rules hold this one. A flag or grant that names the
+    /// host renews an expired rule, with its `addresses`.
+    pub(super) fn lists_address(&self, host: &HostName, ip: IpAddr, now: u64) -> bool {
+        let is_renewed = || {
+            self.rules_for(host).any(|rule| !rule.is_standing() && !rule.is_wildcard() && rule.is_live(now))
+        };
+        let lists = |rule: &Rule| forms(ip).any(|ip| rule.addresses.iter().any(|net| opens(*net, ip.into())));
+        self.rules_for(host)
+            .any(|rule| lists(rule) && (rule.is_live(now) || rule.is_standing() && is_renewed()))
     }
 
     /// The refusal of a denied range that holds the address, or the IPv4 address inside it.

@@ -4,20 +4,23 @@
 
 mod addresses;
 mod answers;
+mod depth;
 mod names;
+mod suggestions;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use addresses::Range;
 pub use answers::Source;
+pub(crate) use suggestions::is_known_not_http;
 
 use crate::address::is_sealed;
 use crate::agent::{Agent, Mode};
 use crate::decision::{Check, Protocol, Reason};
-use crate::host::HostName;
+use crate::host::{HostName, HostPattern};
 use crate::permit::{Basis, Permit, Refusal};
-use crate::rule::Rule;
+use crate::rule::{Rule, Target};
 
 type Verdict = Result<Permit, Refusal>;
 
@@ -44,8 +47,10 @@ impl Agent {
         now: u64,
     ) -> Result<Permit, Refusal> {
         let ip = ip.map(|ip| ip.to_canonical());
-        let denied = ip.and_then(|ip| self.denied_answer(ip, |rule| rule.covers(port, protocol)));
-        let verdict = denied.map_or_else(|| self.judge_name(host, port, protocol, now), Err);
+        let verdict = match ip {
+            Some(ip) => self.judge_name_at(host, ip, port, protocol, now),
+            None => self.judge_name(host, port, protocol, now),
+        };
         self.observe(verdict, Some(host), ip)
     }
 
@@ -61,8 +66,7 @@ impl Agent {
     ) -> Result<Permit, Refusal> {
         let ip = ip.to_canonical();
         let direct = self.judge_address(ip, port, protocol, now);
-        let denied = self.denied_answer(ip, |rule| rule.covers(port, protocol));
-        let judge = |host| denied.clone().map_or_else(|| self.judge_name(host, port, protocol, now), Err);
+        let judge = |host| self.judge_name_at(host, ip, port, protocol, now);
         let verdicts = names.iter().map(|host| (judge(host), Some(host))).chain([(direct, None)]);
         let (verdict, host) = verdicts
             .min_by_key(|(verdict, host)| std::cmp::Reverse((weight(verdict, host.is_some()), *host)))
@@ -71,10 +75,21 @@ impl Agent {
         self.observe(verdict, host, Some(ip))
     }
 
+    fn judge_name_at(&self, host: &HostName, ip: IpAddr, port: u16, protocol: Protocol, now: u64) -> Verdict {
+        if let Some(refusal) = self.denied_answer(ip, |rule| rule.covers(port, protocol)) {
+            return Err(refusal);
+        }
+        self.judge_name(host, port, protocol, now).map_err(|refusal| {
+            let suggestion = refusal.suggestion.and_then(|_| self.suggest_at(host, ip, port, protocol, now));
+            Refusal { suggestion, ..refusal }
+        })
+    }
+
     fn permit(&self, rule: &Arc<Rule>, host: Option<&HostName>, port: u16, protocol: Protocol) -> Permit {
+        let name = host.map(|host| Target::Host(HostPattern::Exact(host.clone())));
         Permit {
             basis: Basis::Rule(rule.clone()),
-            check: self.check_of(rule, port, protocol),
+            check: self.check_at(name.as_ref().unwrap_or(&rule.target), rule, port, protocol),
             until: rule.until(),
             host: host.cloned(),
             scan: self.scan(),

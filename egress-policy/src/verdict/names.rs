@@ -1,14 +1,16 @@
 //! Which rule decides for a name.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::Verdict;
+use crate::address::opens;
 use crate::agent::Agent;
 use crate::decision::{Check, Protocol, Reason};
 use crate::host::{HostName, HostPattern};
 use crate::permit::{Permit, Refusal};
-use crate::rule::{Origin, Rule, Target};
-use crate::spelling::{HTTPS_PORT, suggest};
+use crate::rule::{Rule, Target};
+use crate::spelling::HTTPS_PORT;
 
 impl Agent {
     pub(super) fn judge_lookup(&self, host: &HostName, now: u64) -> Verdict {
@@ -27,12 +29,14 @@ impl Agent {
             return Err(Refusal::by(Reason::DenyRule, rule));
         }
         let permit = self.best_rule(host, port, protocol, now);
-        // QUIC is refused unless a rule asks for it, and even then where it would go around inspection.
-        if (port, protocol) == (HTTPS_PORT, Protocol::Udp) {
-            if let Some(rule) = self.inspecting_https(self.rules_for(host)) {
-                return Err(Refusal::by(Reason::Quic, rule));
+        if protocol == Protocol::Udp {
+            let target = Target::Host(HostPattern::Exact(host.clone()));
+            if let Some(refusal) = self.udp_around_inspection(&target, port) {
+                return Err(refusal);
             }
+            // QUIC is refused unless a rule asks for it.
             if permit.is_none()
+                && port == HTTPS_PORT
                 && let Ok(tcp) = self.judge_name(host, port, Protocol::Tcp, now)
             {
                 return Err(Refusal { rule: tcp.rule().map(str::to_owned), ..Reason::Quic.into() });
@@ -42,7 +46,7 @@ impl Agent {
     }
 
     /// The `allow` rules that can speak for a name, most specific first.
-    pub(super) fn rules_for<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> {
+    pub(super) fn rules_for<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> + Clone {
         self.0.allow.by_name(host).filter(|rule| !(rule.is_wildcard() && self.is_registry(host)))
     }
 
@@ -53,39 +57,92 @@ impl Agent {
         ports
     }
 
-    fn best_rule(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Option<Permit> {
-        let rules = || self.rules_for(host).filter(move |rule| rule.covers(port, protocol));
-        let live = || rules().filter(|rule| rule.is_live(now));
-        // The file's own rule for a name decides. Once it has expired, only naming the host again
-        // renews it, and its check and limits still apply.
-        if let Some(own) = rules().find(|rule| rule.is_own()) {
-            let until = live().filter(|rule| !rule.is_wildcard()).map(|rule| rule.until());
-            let until = until.max_by_key(|until| lasts(*until))?;
-            return Some(Permit { until, ..self.permit(own, Some(host), port, protocol) });
+    /// The `allow` rules that speak for all of `target`, expired or not.
+    pub(crate) fn rules_over<'a>(
+        &'a self,
+        target: &'a Target,
+    ) -> impl Iterator<Item = &'a Arc<Rule>> + Clone {
+        let speaks = move |rule: &&Arc<Rule>| match (target, &rule.target) {
+            (Target::Net(net), Target::Net(range)) => opens(*range, *net),
+            (Target::Host(HostPattern::Exact(name)), _) => !rule.is_wildcard() || !self.is_registry(name),
+            _ => true,
+        };
+        self.0.allow.covering(target).into_iter().filter(speaks)
+    }
+
+    /// The rule whose terms apply to all of `target` on this port, expired or not.
+    pub(crate) fn rule_for(&self, target: &Target, port: u16, protocol: Protocol) -> Option<Arc<Rule>> {
+        self.terms(self.rules_over(target).filter(|rule| rule.covers(port, protocol)), port, protocol)
+    }
+
+    /// The refusal of UDP that would go around inspection. The rule for TCP counts even when it has
+    /// expired or is denied, so that closing TCP never opens QUIC.
+    pub(crate) fn udp_around_inspection(&self, target: &Target, port: u16) -> Option<Refusal> {
+        if port != HTTPS_PORT {
+            return self.must_note(target, port).then(|| Reason::Uninspectable.into());
         }
-        let rule = live().max_by_key(|rule| self.rank(rule, port, protocol))?;
-        Some(self.permit(rule, Some(host), port, protocol))
+        match self.rule_for(target, port, Protocol::Tcp) {
+            Some(rule) if self.check_at(target, &rule, port, Protocol::Tcp) == Check::Payload => {
+                Some(Refusal::by(Reason::Quic, &rule))
+            }
+            _ => self.must_note(target, port).then(|| Reason::Quic.into()),
+        }
     }
 
-    /// The one of a name's rules that decides for TCP 443, if it looks at the payload. It counts even when it
-    /// has expired or is denied, so that closing TCP never opens QUIC.
-    pub(crate) fn inspecting_https<'a>(
+    fn best_rule(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Option<Permit> {
+        // A rule of the file still sets the terms once it has expired, so that no expiry lowers a check.
+        let counts =
+            |rule: &&Arc<Rule>| rule.covers(port, protocol) && (rule.is_standing() || rule.is_live(now));
+        let rules = self.rules_for(host).filter(counts);
+        let terms = self.terms(rules.clone(), port, protocol)?;
+        let permit = self.permit(&terms, Some(host), port, protocol);
+        if terms.is_own() || terms.asks_for_payload() {
+            // Only a flag or a grant that names the host again renews it.
+            let renews = |rule: &&Arc<Rule>| {
+                !rule.is_standing() && (!rule.is_wildcard() || rule.target == terms.target)
+            };
+            let ends = rules.filter(renews).map(|rule| rule.until()).chain([terms.until()]);
+            let until = ends.max_by_key(|until| lasts(*until))?;
+            return (now < lasts(until)).then_some(Permit { until, ..permit });
+        }
+        if terms.is_live(now) {
+            return Some(permit);
+        }
+        let live =
+            rules.filter(|rule| rule.is_live(now)).max_by_key(|rule| self.rank(rule, port, protocol))?;
+        let other = self.permit(live, Some(host), port, protocol);
+        Some(Permit { check: permit.check.max(other.check), ..other })
+    }
+
+    /// The best of the rules that match. Unless it is the file's own rule for the name, it takes on the
+    /// payload limits of the others, so that a key on one rule never sheds the keys of another.
+    fn terms<'a>(
         &self,
-        rules: impl Iterator<Item = &'a Arc<Rule>>,
-    ) -> Option<&'a Arc<Rule>> {
-        let check = |rule: &Rule| self.check_of(rule, HTTPS_PORT, Protocol::Tcp);
-        let rules = rules.filter(|rule| rule.covers(HTTPS_PORT, Protocol::Tcp));
-        rules.max_by_key(|rule| (rule.is_own(), check(rule))).filter(|rule| check(rule) == Check::Payload)
+        rules: impl Iterator<Item = &'a Arc<Rule>> + Clone,
+        port: u16,
+        protocol: Protocol,
+    ) -> Option<Arc<Rule>> {
+        let best = rules.clone().max_by_key(|rule| self.rank(rule, port, protocol))?;
+        if best.is_own() || !best.asks_for_payload() {
+            return Some(best.clone());
+        }
+        let mut others: Vec<_> =
+            rules.filter(|rule| rule.asks_for_payload() && !Arc::ptr_eq(rule, best)).collect();
+        others.sort_by_key(|rule| Reverse(self.rank(rule, port, protocol)));
+        Some(others.into_iter().fold(best.clone(), |terms, other| Arc::new(terms.limited_by(other))))
     }
 
-    /// Orders matching rules so that none lowers another's check, and no flag or grant displaces the file.
-    pub(crate) fn rank(&self, rule: &Rule, port: u16, protocol: Protocol) -> impl Ord + use<> {
-        let standing = matches!(rule.origin, Origin::File | Origin::Preset(_));
+    /// Orders matching rules. After the file's own rule for the name, none lowers another's check, none that
+    /// is inspected only by default displaces one with payload keys, and no flag or grant displaces the file.
+    fn rank(&self, rule: &Rule, port: u16, protocol: Protocol) -> impl Ord + use<> {
+        let own = rule.is_own().then(|| rule.chosen_check().is_some());
+        let check = self.check_without_sources(rule, port, protocol);
         let specificity = match &rule.target {
             Target::Host(HostPattern::Below(base)) => base.as_str().len(),
             _ => usize::MAX,
         };
-        (self.check_of(rule, port, protocol), standing, specificity, lasts(rule.until()))
+        let has_keys = rule.payload.is_some();
+        (own, check, rule.asks_for_payload(), rule.is_standing(), specificity, has_keys, lasts(rule.until()))
     }
 
     /// Explains why no rule allows the name on this port.
@@ -97,9 +154,8 @@ impl Agent {
             None if self.is_registry(host) => Reason::Registry.into(),
             None => Reason::NameNotAllowed.into(),
         };
-        let helps = !self.0.deny.by_name(host).any(|rule| rule.covers(port, protocol));
-        let target = Target::Host(HostPattern::Exact(host.clone()));
-        Refusal { suggestion: suggest(&target, port, protocol).filter(|_| helps), ..refusal }
+        let quiet = refusal.quiet || self.settings().optional_hosts.contains(host.as_str());
+        Refusal { suggestion: self.suggest(host, port, protocol, &[]), quiet, ..refusal }
     }
 }
 

@@ -1,9 +1,11 @@
 //! A YAML document as a tree whose nodes can be read as types, and blamed.
 
+mod edit;
 mod reader;
 
 use std::fmt;
 
+pub use edit::{NewEntry, PolicyText};
 pub use reader::MAX_POLICY_BYTES;
 pub(crate) use reader::read;
 

@@ -60,6 +60,13 @@ impl Fault {
     }
 }
 
+impl Node {
+    /// The byte of `text` at which it starts.
+    pub(super) fn offset(&self, text: &str) -> Option<usize> {
+        Some(walk(text, Some(self.number)).err()?.location()?.index())
+    }
+}
+
 const MAX_BRACKETS: usize = 500;
 /// Limits on the tree once aliases are expanded.
 const MAX_NODES: usize = 2_000_000;
