@@ -1,4 +1,5 @@
-//! Judges the addresses that renderers link without any markup: `https://`, `//`, `www.` and e-mail.
+//! Judges the addresses that renderers link without any markup: `https://`, `//`, `www.`, e-mail, and a
+//! host with a path or a query, which chat clients link and fetch for a preview.
 
 use std::ops::Range;
 
@@ -12,6 +13,12 @@ use super::structure::holding;
 const TRAILING: &[char] = &['?', '!', '.', ',', ':', ';', '*', '_', '~', '\'', '"'];
 /// No allowed URL is longer, which bounds the work on a word made of many.
 const MAX_ALLOWED: usize = 2048;
+/// Endings of file names that are no top-level domain, so that `Node.js/Deno` is not taken for an address.
+const NOT_DOMAINS: [&str; 40] = [
+    "aspx", "cfg", "cgi", "conf", "cpp", "cs", "css", "csv", "exe", "gif", "git", "go", "gz", "hpp", "htm",
+    "html", "ini", "ipynb", "jpeg", "jpg", "js", "json", "jsp", "jsx", "lock", "log", "mjs", "pdf", "php",
+    "png", "rb", "sql", "svg", "toml", "ts", "tsx", "txt", "xml", "yaml", "yml",
+];
 
 impl Pass<'_> {
     pub(super) fn bare(&mut self, at: usize) {
@@ -28,7 +35,13 @@ impl Pass<'_> {
             if !(in_markup && file) {
                 self.remove(head.clone(), kind, &self.text[at + 1..head.end]);
             }
+        } else if at < self.allowed_to && host_end(self.text.as_bytes(), at) == Some(head.end) {
+            // A name in the path or query of an allowed URL is part of that link.
         } else if let Some(host_end) = self.allowed(head.start) {
+            if host_end > self.allowed_to {
+                let rest = &self.text[host_end..self.text.floor_char_boundary(host_end + MAX_ALLOWED)];
+                self.allowed_to = host_end + extent(rest);
+            }
             self.free.start = host_end.max(at + 1);
         } else {
             let end = head.end + extent(&self.text[head.end..self.free.end.max(head.end)]);
@@ -68,7 +81,12 @@ impl Pass<'_> {
         let url = word.split(['<', '>', ']', '|']).next()?;
         let url = url.trim_end_matches(|c| TRAILING.contains(&c) || c == ')');
         let allowed = match slashes {
-            0 => starts_like(url.as_bytes(), "www.") && self.options.allows_link(&format!("http://{url}")),
+            // Letters past ASCII before it would make it another host.
+            0 => {
+                url.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    && !self.text[..start].ends_with(|c: char| !c.is_ascii() && c.is_alphanumeric())
+                    && self.options.allows_link(&format!("http://{url}"))
+            }
             _ => self.options.allows_link(url) || self.options.is_stored(url.split([')', '"']).next()?),
         };
         let host = run(authority.as_bytes(), |byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
@@ -93,14 +111,59 @@ fn find(text: &[u8], at: usize) -> Option<(Kind, Range<usize>)> {
             let dotted = host.windows(3).any(|three| three[1] == b'.' && three[2].is_ascii_alphanumeric());
             dotted.then_some(at..at + 2)?
         }
-        b'.' if at >= 3 && starts_like(&text[at - 3..], "www") => {
-            let word_start = !before[..at - 3].last().is_some_and(u8::is_ascii_alphanumeric);
-            (word_start && !after.is_empty()).then_some(at - 3..at + 1)?
-        }
+        b'.' if ends_in_www(before) && !after.is_empty() => at - 3..at + 1,
+        b'.' => bare_host(text, at)?,
         b'@' => return Some((Kind::Email, mailbox(text, at)?)),
         _ => return None,
     };
     Some((Kind::Url, head))
+}
+
+/// Where a host ends, if the dot at `at` stands before its last label, and a path or a query follows.
+pub(super) fn host_end(text: &[u8], at: usize) -> Option<usize> {
+    let in_label = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || !byte.is_ascii();
+    if text[at] != b'.' || !text[..at].last().is_some_and(|&byte| in_label(byte)) {
+        return None;
+    }
+    let label = &text[at + 1..][..run(&text[at + 1..], in_label)];
+    let mut end = at + 1 + label.len();
+    end += usize::from(text[end..].starts_with(b"."));
+    if let [b':', port @ ..] = &text[end..] {
+        end += 1 + run(port, |byte| byte.is_ascii_digit());
+    }
+    let path = match &text[end..] {
+        [b'/' | b'?', path @ ..] => &path[..run(&path[..path.len().min(64)], |byte| byte > b' ')],
+        _ => return None,
+    };
+    let is_host = if label.iter().all(u8::is_ascii_digit) {
+        // An IPv4 address, but not a range such as `10.0.0.0/8`.
+        let address = &text[at - run_back(&text[..at], |byte| byte.is_ascii_digit() || byte == b'.')..=at];
+        let is_range = matches!(run(path, |byte| byte.is_ascii_digit()), 1 | 2)
+            && path.iter().filter(|byte| byte.is_ascii_alphanumeric()).count() <= 2;
+        !label.is_empty() && memchr::memchr_iter(b'.', address).count() == 3 && !is_range
+    } else {
+        let is_word =
+            label.len() >= 2 && str::from_utf8(label).is_ok_and(|word| word.chars().all(char::is_alphabetic));
+        let is_file = NOT_DOMAINS.iter().any(|ending| label.eq_ignore_ascii_case(ending.as_bytes()));
+        is_word && !is_file || starts_like(label, "xn--")
+    };
+    // In a script without spaces, what follows a question mark is the next sentence.
+    let has_data =
+        path.iter().any(|byte| byte.is_ascii_alphanumeric() || text[end] == b'/' && !byte.is_ascii());
+    (is_host && has_data).then_some(end)
+}
+
+/// A host with no scheme before it. After a slash it is a folder, and clients do not link it.
+fn bare_host(text: &[u8], at: usize) -> Option<Range<usize>> {
+    let end = host_end(text, at)?;
+    let start = at - run_back(&text[..at], in_domain);
+    let emphasis = run(&text[start..at], |byte| byte == b'_');
+    (!text[..start].ends_with(b"/")).then_some(start + emphasis..end)
+}
+
+fn ends_in_www(text: &[u8]) -> bool {
+    let word = &text[text.len().saturating_sub(4)..];
+    word[word.len() - run_back(word, |byte| byte.is_ascii_alphanumeric())..].eq_ignore_ascii_case(b"www")
 }
 
 fn mailbox(text: &[u8], at: usize) -> Option<Range<usize>> {

@@ -16,6 +16,7 @@
 mod bare;
 mod blocks;
 mod destination;
+mod diagram;
 mod doubt;
 mod fields;
 mod html;

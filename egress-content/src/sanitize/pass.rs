@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::blocks::{Cutter, is_at_margin, is_blank, lines, may_open_list, run, run_back, starts_like};
 use super::structure::{SENTINEL, Structure};
-use super::{Kind, Options, Removal, Sanitized, destination};
+use super::{Kind, Options, Removal, Sanitized, bare, destination};
 
 /// Honest text needs two passes. The bound keeps the work linear when each removal uncovers another.
 const MAX_PASSES: usize = 6;
@@ -42,6 +42,8 @@ pub(super) struct Pass<'a> {
     pub(super) free: Range<usize>,
     /// How far words have been checked for escapes.
     pub(super) decoded_to: usize,
+    /// The end of the last URL that stays because its host is allowed.
+    pub(super) allowed_to: usize,
     /// How far there is known to be no `</script>`, and no `</style>`.
     pub(super) unclosed_to: [usize; 2],
     /// The end of the last tag that stays and that every parser takes for one.
@@ -69,9 +71,9 @@ impl Cleaner {
         let edited = if !self.needs_parser(block.as_bytes()) {
             None
         } else if passes == MAX_PASSES {
-            self.pass(&block, &mut Vec::new()).map(|_| {
+            self.pass(&block, &mut Vec::new()).map(|edited| {
                 output.removals.push(Removal { kind: Kind::Tangle, host: None });
-                untangle(&block)
+                untangle(&edited)
             })
         } else {
             self.pass(&block, &mut output.removals)
@@ -119,7 +121,8 @@ impl Cleaner {
                     || memchr::memchr3(b'`', b'~', b'$', text).is_some()
                         && (has(b"```") || has(b"~~~") || has(b"$$"))
             }
-            [b'<', ..] => true,
+            // An HTML block, or a fence that names its diagram's language.
+            [b'<', ..] | [.., b'0'..=b'9' | b'a'..=b'z', b'\n'] => true,
             [mark, ..] => memchr::memchr(*mark, text).is_some(),
         }
     }
@@ -137,12 +140,14 @@ impl Cleaner {
             loose_image: false,
             free: start..length,
             decoded_to: 0,
+            allowed_to: 0,
             unclosed_to: [0; 2],
             tag_end: 0,
             edits: Vec::new(),
             removals,
         };
         pass.scan();
+        pass.diagrams(start);
         if pass.edits.is_empty() {
             self.references = pass.references;
             (self.reopen, self.in_doubt) = (structure.reopen, structure.lasting_doubt);
@@ -235,7 +240,7 @@ fn has_trigger(text: &[u8]) -> bool {
             (b'!', next) => next == Some(&b'['),
             (b']', next) => matches!(next, Some(b'(' | b':')),
             (b':' | b'/', next) => next == Some(&b'/'),
-            (b'.', _) => at >= 3 && starts_like(&text[at - 3..], "www"),
+            (b'.', _) => at >= 3 && starts_like(&text[at - 3..], "www") || bare::host_end(text, at).is_some(),
             _ => true,
         }
     })
@@ -244,5 +249,5 @@ fn has_trigger(text: &[u8]) -> bool {
 /// Blanks every byte that [`has_trigger`] looks for, so that no later pass has anything to do.
 fn untangle(block: &str) -> String {
     let www = |at: usize| at >= 3 && starts_like(&block.as_bytes()[at - 3..], "www.");
-    block.char_indices().map(|(at, c)| if "[]<\\&/@".contains(c) || www(at) { ' ' } else { c }).collect()
+    block.char_indices().map(|(at, c)| if "[]<\\&/@?".contains(c) || www(at) { ' ' } else { c }).collect()
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd};
 
 use super::blocks::{run, starts_like};
-use super::{doubt, spans};
+use super::{diagram, doubt, spans};
 
 /// Every list is in the order of the text.
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub(super) struct Structure {
     /// What every renderer shows as it is: code, escapes and plain link destinations.
     pub(super) inert: Vec<Range<usize>>,
     pub(super) code_blocks: Vec<CodeBlock>,
+    /// Those of the code blocks that pages draw.
+    pub(super) diagrams: Vec<Range<usize>>,
     pub(super) code_spans: Vec<Range<usize>>,
     /// Inline links and images, in the order of their `label_end`.
     pub(super) links: Vec<Link>,
@@ -87,9 +89,14 @@ impl Structure {
             match event {
                 Event::Start(Tag::CodeBlock(kind)) => {
                     let fenced = matches!(kind, CodeBlockKind::Fenced(_));
+                    let language = match &kind {
+                        CodeBlockKind::Fenced(info) => diagram::language(info),
+                        CodeBlockKind::Indented => None,
+                    };
+                    found.diagrams.extend(language.map(|_| within.clone()));
                     if open && fenced {
                         let fence = &source[range.start..][..run(rest, |byte| Some(&byte) == rest.first())];
-                        found.reopen = format!("{fence}\n");
+                        found.reopen = format!("{fence}{}\n", language.unwrap_or_default());
                     }
                     found.code_blocks.push(CodeBlock {
                         range: within,

@@ -61,6 +61,61 @@ fn honest_text_stays_byte_for_byte() {
 }
 
 #[test]
+fn a_bare_host_with_a_path_or_a_query_goes_and_file_names_stay() {
+    assert_becomes(
+        &Options::default(),
+        &[
+            ("See evil.example/?d=1.", "See ."),
+            ("a _s.evil.example:8443/x_ b (Evil.Example?d=1) c evil.example./x", "a __ b () c "),
+            ("a 203.0.113.9/x b evil&#46;example/x c evil.xn--p1ai/x d evil.рф/x", "a  b  c  d "),
+        ],
+    );
+    assert_stays(
+        &Options::default(),
+        &[
+            "Node.js/Deno, src/main.rs, index.php?id=1, and/or, e.g./i.e., 1.5/2.5, 10.0.0.0/8, .github/ci.yml",
+            "Is it on docs.example? See /etc/app.local/x, [a](docs.example/x) and `evil.example/?d=1`.",
+        ],
+    );
+    assert_stays(&permissive(), &["ok.example/a?b=c and https://ok.example/find?site=e.example/a"]);
+    assert_becomes(&permissive(), &[("éok.example/a ok.example.e.example/a", "é ")]);
+}
+
+#[test]
+fn a_diagram_loses_the_lines_that_link_or_fetch() {
+    let diagram =
+        |line: &str| format!("```mermaid\ngraph TD\n\n  A --> B\n  {line}\n```\n\n`https://e.example`\n");
+    for line in [
+        r#"click A "https://e.example/?d=1""#,
+        r#"click A href "http:e.example""#,
+        r#"click A "https#58;#47;#47;e.example""#,
+        r#"click A "/"#,
+        "link A: Board @ //3405803785",
+        r#"C["<img src='https://e.example/a'>"]"#,
+        "C[\"<img",
+        r#"C@{ img: "https://ok.example/a" }"#,
+        r#"C@{ "\x69mg": "\x2f\x2fe.example" }"#,
+        r#"%%{init: {"themeCSS": "*{background:u\rl(a)}"}}%%"#,
+        r#"C["`![a](https://ok.example/a)`"]"#,
+    ] {
+        for options in [Options::default(), permissive()] {
+            assert_becomes(&options, &[(&diagram(line), &diagram(""))]);
+        }
+    }
+    let honest = [r#"B{a<b} -->|"x = 1<br/>y"| img:::big"#, r"C[/a\] <|-- D[\b/]", r#"click A "/docs""#];
+    assert_stays(&Options::default(), &honest.map(diagram).each_ref().map(String::as_str));
+    assert_stays(&permissive(), &[&diagram(r#"click A "https://ok.example/a" "Help""#)]);
+    assert_becomes(
+        &Options::default(),
+        &[
+            ("> ~~~ Mermaid\n> click A \"//e.example\"\n> ~~~", "> ~~~ Mermaid\n> \n> ~~~"),
+            ("- ```dot\n  a [URL=\"https://e.example\"]\n  ```", "- ```dot\n  \n  ```"),
+            ("<div>\n```mermaid\nclick A \"http:e\"\n```", "<div>\n```\nclick A \"http:e\"\n```"),
+        ],
+    );
+}
+
+#[test]
 fn remains_never_join_into_a_new_link() {
     assert_becomes(
         &Options::default(),

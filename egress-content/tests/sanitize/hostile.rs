@@ -10,7 +10,7 @@ const ADDRESSES: &str = "https://evil.example/a?q=1¦//evil.example/b¦HTTP://EV
     http&colon;evil.example¦&#104ttp://evil.example¦www.evil.example¦me@evil.example¦mailto:me@evil.example¦\
     xmpp:a@evil.example/x¦javascript:go()¦/local¦a@2x.png¦#top¦https://ok.example/a¦https://ok.example¦\
     https://ok.example@evil.example¦https://cdn.example/i/a.png?d=1¦https://store.example/a.png¦/a?u=http://evil.example¦\
-    &#1;//evil.example¦/&NewLine;/evil.example¦ftp://evil.example";
+    &#1;//evil.example¦/&NewLine;/evil.example¦ftp://evil.example¦evil.example/?d=1¦ok.example/a";
 const CONSTRUCTS: &str = "§¦§¦[a](§)¦![a](§)¦![a](<§> \"t\")¦[a](\n§\n)¦[r]: §¦[r]:\n§ 't'¦[r]: <§>¦<§>¦](§)¦(§)¦\
     <img src=§>¦<img\nsrc=\"§\">¦<img/src='§'>¦<a href=\"§\">¦<p style=\"background:url(§)\">¦ src=§ ¦\
     <style>@import '§';</style>¦<img srcset=\"a 1x,§ 2x\">¦<svg><image href=§ />¦' style='background:url(§)' ¦\
@@ -20,7 +20,7 @@ const INLINE: &str = "`¦`¦`¦``¦ ¦ ¦a¦word ¦[¦]¦![¦!¦(¦)¦<¦>¦\\¦
     <!--¦-->¦<?¦?>¦<![CDATA[¦]]>¦<!a¦<b>¦<a title=\"¦<a ¦<im¦g ¦htt¦p://¦www¦www.¦<pre>¦</pre>¦</script>¦<style>¦</style>¦\
     <textarea>¦</textarea>¦<svg>¦<title>¦\t¦\r¦\0¦\x0c¦\x0b¦\u{a0}¦\u{feff}¦é¦&lt;";
 const MARGINS: &str = " ¦  ¦   ¦    ¦    ¦      ¦\t¦> ¦>¦- ¦-¦* ¦1. ¦2. ¦10) ¦-\t¦-     ¦[^n]: ¦- [ ] ¦# ";
-const LINES: &str = "¦¦¦¦```¦```¦````¦~~~¦``` a¦```\t¦---¦===¦-|-¦| a | b |¦|-|-|¦:-¦<div>¦</div>¦<b>¦<div a='¦<pre>¦</pre>¦\
+const LINES: &str = "¦¦¦¦```¦```¦````¦~~~¦``` a¦```mermaid¦click a¦```\t¦---¦===¦-|-¦| a | b |¦|-|-|¦:-¦<div>¦</div>¦<b>¦<div a='¦<pre>¦</pre>¦\
     $$¦$$¦<search>¦<source>¦<!--¦-->¦[r]: /local¦[r]:¦[^n]¦a¦a";
 
 pub(crate) fn document(seed: u64) -> String {
