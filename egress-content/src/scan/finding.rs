@@ -20,7 +20,7 @@ pub enum Kind {
     DataClass(String),
     /// A run of base64 longer than `max_base64`.
     Base64TooLarge,
-    /// Damaged compressed data, or a content coding that is not known.
+    /// Damaged compressed data, a format that cannot be opened, or a content coding that is not known.
     Undecodable,
     /// More than [`MAX_DEPTH`](super::MAX_DEPTH) layers, or more decoding work than its size warrants.
     TooDeep,
@@ -38,6 +38,7 @@ pub enum Encoding {
     Multipart,
     QuotedPrintable,
     Base64,
+    Base32,
     Hex,
     Utf16,
     Gzip,
@@ -45,6 +46,11 @@ pub enum Encoding {
     Zip,
     Brotli,
     Zstd,
+    Xz,
+    Bzip2,
+    AwsChunked,
+    /// A compressed format that is known by this name, and cannot be opened.
+    Unsupported(&'static str),
 }
 
 impl Kind {
@@ -81,6 +87,7 @@ impl Encoding {
             Self::Multipart => "multipart",
             Self::QuotedPrintable => "quoted-printable",
             Self::Base64 => "base64",
+            Self::Base32 => "base32",
             Self::Hex => "hex",
             Self::Utf16 => "utf-16",
             Self::Gzip => "gzip",
@@ -88,7 +95,16 @@ impl Encoding {
             Self::Zip => "zip",
             Self::Brotli => "brotli",
             Self::Zstd => "zstd",
+            Self::Xz => "xz",
+            Self::Bzip2 => "bzip2",
+            Self::AwsChunked => "aws-chunked",
+            Self::Unsupported(format) => format,
         }
+    }
+
+    /// Whether a file that starts with this format's magic number can be taken to be one.
+    pub(super) fn has_sure_magic(self) -> bool {
+        matches!(self, Self::Gzip | Self::Zstd | Self::Xz | Self::Bzip2)
     }
 }
 

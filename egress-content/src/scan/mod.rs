@@ -4,7 +4,7 @@
 //! request part ─▶ Scanner ─▶ walk ─┬▶ secrets, classes ─▶ Finding
 //!                              ▲   └▶ decode: escapes, base64, hex, compression ─┐
 //!                              └─────────────────────────────────────────────────┘
-//! response ─▶ Decoder ─▶ Noter ─▶ Shown ─▶ entries for the caller to store
+//! response ─▶ Decoder ─▶ Noter, which unpacks files ─▶ Shown ─▶ entries for the caller to store
 //! response ─▶ Redactor ─▶ the same bytes without the credential
 //! host name, path ─▶ mask ─▶ text fit for a record
 //! ```
@@ -23,6 +23,7 @@ mod survey;
 mod walk;
 
 pub use classes::{ClassError, DataClass, Pattern};
+pub use decode::aws_chunked::AwsChunked;
 pub use decode::compression::{DecodeError, Decoder};
 pub use finding::{Encoding, Finding, Kind};
 pub use mask::mask;

@@ -135,11 +135,12 @@ fn classify<S: Simd>(simd: S, block: &[u8; 66]) -> [u64; 4] {
 static SORTS: Sets =
     Sets::new([b"0123456789", b"ABCDEFGHIJKLMNOa", b"PQRSTUVWXYZp", b"-=", b"/_", b"+", b" -.()", b"\\"]);
 
-/// The first, second and third bytes of three kinds of escape and five kinds of mark.
+/// The first, second and third bytes of three kinds of escape and five kinds of mark. The last three sets are shared:
+/// ` KE`, zip and bzip2; zlib and the `zX` of xz; gzip, zstd, the `!\x1a` of RAR and the `'\x1c` of 7z.
 static STARTS: [Sets; 3] = [
-    Sets::new([b"%", b"&", b"&", b"@", b"sS", b" P", b"x", b"\x1f\x28"]),
-    Sets::new([HEX, b"#", b"aq", ANY, b"sS", b"K", b"\x01^\x9c\xda", b"\x8b\xb5"]),
-    Sets::new([HEX, ANY, b"mu", ANY, b"wW", b"E\x03", ANY, ANY]),
+    Sets::new([b"%", b"&", b"&", b"@", b"sS", b" PB", b"xz", b"\x1f\x28!'"]),
+    Sets::new([HEX, b"#", b"aq", ANY, b"sS", b"KZ", b"\x01^\x9c\xdaX", b"\x8b\xb5\x1a\x1c"]),
+    Sets::new([HEX, ANY, b"mu", ANY, b"wW", b"E\x03h", ANY, ANY]),
 ];
 const HEX: &[u8] = b"0123456789Aa";
 const ANY: &[u8] = b"\x00\x11\x22\x33\x44\x55\x66\x77\x88\x99\xaa\xbb\xcc\xdd\xee\xff";

@@ -6,7 +6,10 @@
 use std::ops::Range;
 
 use super::classes::{self, Class, Purpose};
+use super::decode::aws_chunked::AwsChunked;
 use super::decode::compression::{self, DecodeError, Decoder};
+use super::decode::magic::{self, Magic};
+use super::decode::stage::least_cost;
 use super::decode::{Dropped, escapes, json, multipart, radix, utf16};
 use super::finding::{Encoding, Kind};
 use super::secrets::{self, Strictness};
@@ -69,7 +72,16 @@ impl<'a> Walk<'a> {
         let fuel = bytes.len().saturating_mul(FUEL_PER_BYTE).saturating_add(FUEL_AT_START);
         let room = goal.max_decoded.unwrap_or(0);
         let mut walk = Self { goal, hits: Vec::new(), depth: 0, fuel, room, gave_up: false };
-        walk.declared(bytes, content_type, codings);
+        match goal.max_decoded.and_then(|_| AwsChunked::parse(bytes)) {
+            Some(body) => {
+                let search = |walk: &mut Self| {
+                    walk.declared(&body.data, content_type, codings);
+                    walk.layer(&body.framing, None);
+                };
+                walk.inside(0..bytes.len(), search, |_| (0..bytes.len(), Encoding::AwsChunked));
+            }
+            None => walk.declared(bytes, content_type, codings),
+        }
         walk.hits
     }
 
@@ -145,7 +157,7 @@ impl<'a> Walk<'a> {
         let survey = &Survey::of(text);
         self.apply_rules(text, survey, escapes);
         if self.goal.max_decoded.is_some() {
-            self.compressed(text, survey, escapes.is_none());
+            self.compressed(text, survey, escapes);
         }
         if let Some(plain) = utf16::decode(text).filter(|_| escapes.is_none()) {
             let place = |at: Range<usize>| (at.start * 2 + 2..at.end * 2 + 2, Encoding::Utf16);
@@ -173,7 +185,7 @@ impl<'a> Walk<'a> {
             if let Some(search) = &mut tokens {
                 search.in_run(run.clone(), mix, &mut |name, at| self.report(Kind::Secret(name), at));
             }
-            if run.end > decoded_to && mix.may_encode_text() {
+            if run.end > decoded_to && mix.may_decode(&text[run.clone()]) {
                 for block in radix::blocks(text, run.start.max(decoded_to)..run.end, mix) {
                     decoded_to = block.source.end;
                     // A run with no escape in it was decoded in the layer above.
@@ -203,39 +215,78 @@ impl<'a> Walk<'a> {
         });
     }
 
-    /// Decompresses what has a known magic number. That may be chance, so damage is a hit only where the
-    /// text is `intact` and begins with the number; elsewhere, whatever came out is searched.
-    fn compressed(&mut self, text: &[u8], survey: &Survey, intact: bool) {
-        let mut from = 0;
-        for (start, encoding) in survey.marks().filter_map(|mark| compression::sniff(text, mark)) {
-            if start < from {
-                continue;
-            }
-            let stream = compression::extract(&text[start..], encoding, self.room);
-            let source = start..start + stream.read;
-            if stream.outcome == Err(DecodeError::TooLarge) {
-                return self.give_up(Kind::DecodedTooLarge, source);
-            }
-            if stream.outcome.is_ok() {
-                from = source.end;
-            }
-            if stream.outcome.is_ok() || stream.plain.len() > FUEL_AT_START {
-                self.earn(stream.plain.len());
-            }
-            if !self.spend(FUEL_PER_DECOMPRESSOR + stream.read, &source) {
+    /// Searches what has a known magic number, and reports what is compressed in a way that cannot be opened.
+    fn compressed(&mut self, text: &[u8], survey: &Survey, escapes: Option<&Dropped>) {
+        let is_intact = escapes.is_none();
+        let (mut from, mut stored_file) = (0, None);
+        for (start, magic) in survey.marks().filter_map(|mark| magic::sniff(text, mark)) {
+            if self.done() {
                 return;
             }
-            let search = |walk: &mut Self| walk.layer(&stream.plain, None);
-            self.inside(source.clone(), search, |_| (source.clone(), encoding));
-            let damaged = match stream.outcome {
-                Ok(()) => false,
-                Err(DecodeError::Truncated) => self.depth == 0,
-                Err(_) => true,
-            };
-            if damaged && intact && start == 0 && matches!(encoding, Encoding::Gzip | Encoding::Zstd) {
-                self.report(Kind::Undecodable, source);
+            if !(from..text.len()).contains(&start) {
+                continue;
+            }
+            match magic {
+                Magic::Unsupported(format) => self.unsupported(format, start..text.len()),
+                Magic::StoredFile => {
+                    stored_file = Some(start);
+                    self.check_file(text, start);
+                }
+                // Its header has no escape in it, so the layer above has read it, and a failure is costly.
+                Magic::Stream(Encoding::Bzip2)
+                    if escapes.is_some_and(|all| !all.any_in(&(start..start + 16))) => {}
+                Magic::Stream(encoding) => {
+                    let is_file =
+                        is_intact && (stored_file == Some(start) || magic::starts_file(text, start));
+                    from = self.stream(text, start, encoding, is_file).unwrap_or(from);
+                }
             }
         }
+        if is_intact {
+            magic::file_starts(text).for_each(|start| self.check_file(text, start));
+        }
+    }
+
+    /// Searches whatever comes out of the stream at `start`, and returns its end if it is whole. A magic number may
+    /// be chance and a file may be a fragment, so damage is a hit only in a file that yields nothing, or that
+    /// begins the text.
+    fn stream(&mut self, text: &[u8], start: usize, encoding: Encoding, is_file: bool) -> Option<usize> {
+        let stream = compression::extract(&text[start..], encoding, self.room);
+        let source = start..start + stream.read;
+        let unseen_cost = least_cost(encoding, stream.outcome.is_ok()).saturating_sub(stream.plain.len());
+        if stream.outcome == Err(DecodeError::TooLarge) || unseen_cost > self.room {
+            self.give_up(Kind::DecodedTooLarge, source);
+            return None;
+        }
+        self.room -= unseen_cost;
+        if stream.outcome.is_ok() || stream.plain.len() > FUEL_AT_START {
+            self.earn(stream.plain.len());
+        }
+        if !self.spend(FUEL_PER_DECOMPRESSOR + stream.read, &source) {
+            return None;
+        }
+        let search = |walk: &mut Self| walk.layer(&stream.plain, None);
+        self.inside(source.clone(), search, |_| (source.clone(), encoding));
+        let is_damaged = match stream.outcome {
+            Ok(()) => return Some(source.end),
+            Err(DecodeError::Truncated) => start == 0 && self.depth == 0,
+            Err(_) => start == 0 || stream.plain.is_empty(),
+        };
+        if is_damaged && is_file && encoding.has_sure_magic() {
+            self.report(Kind::Undecodable, source);
+        }
+        None
+    }
+
+    fn check_file(&mut self, text: &[u8], start: usize) {
+        if let Some(format) = magic::unsupported_file(&text[start..]) {
+            self.unsupported(format, start..text.len());
+        }
+    }
+
+    fn unsupported(&mut self, format: &'static str, source: Range<usize>) {
+        let report = |walk: &mut Self| walk.report(Kind::Undecodable, source.clone());
+        self.inside(source.clone(), report, |at| (at, Encoding::Unsupported(format)));
     }
 
     /// Runs `search` one layer down, then has `place` say where its hits lie in this layer.

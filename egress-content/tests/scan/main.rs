@@ -1,6 +1,8 @@
 //! The scanner, driven through its public interface with secrets that are made at run time from fixed seeds.
 
+mod archives;
 mod classes;
+mod joined;
 mod limits;
 mod masking;
 mod ordinary;

@@ -66,6 +66,51 @@ fn the_store_is_the_same_wherever_a_response_is_split() {
 }
 
 #[test]
+fn values_in_compressed_files_are_noted_however_the_files_are_nested_and_split() {
+    let noise = crate::samples::noise(&mut crate::seeded(1), 1500);
+    let csv = [RESPONSE.as_bytes(), b"\n"].concat();
+    let attached = |file: &[u8]| wrap::json(&wrap::lines(&wrap::base64(file), 60, "\n"));
+    let mut responses = vec![
+        [wrap::gzip(&csv[..30]), wrap::gzip(&csv[30..])].concat(),
+        [wrap::zip(&noise), wrap::zip(&wrap::zip(&csv))].concat(),
+        [&b"x\x9c"[..], &wrap::gzip(&csv)].concat(),
+        [&b"{\"file\": "[..], &wrap::json(&attached(&wrap::zip(&[&noise, &csv[..]].concat())))].concat(),
+        [0xff, 0xfe].into_iter().chain([b' '; 3000].iter().chain(&csv).flat_map(|&byte| [byte, 0])).collect(),
+    ];
+    for (name, wrap) in wrap::WITH_MAGIC {
+        responses.extend([wrap(&csv), [&noise[..], &wrap(&wrap::gzip(&csv))].concat()]);
+        responses.extend((*name != "zlib").then(|| attached(&wrap(&csv))));
+    }
+    for (index, response) in responses.iter().enumerate() {
+        for size in [1, 29, 700, usize::MAX] {
+            let agent = Agent::new(100);
+            let mut noter = agent.scanner.noter(&agent.shown, &CLASSES, None).unwrap();
+            response.chunks(size).for_each(|chunk| drop(noter.feed(chunk).unwrap()));
+            assert_eq!(SHOWN.iter().find(|value| !agent.is_refused(value)), None, "{index} by {size}");
+            assert_eq!(NOT_SHOWN.iter().find(|value| agent.is_refused(value)), None, "{index} by {size}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_opened_is_not_shown() {
+    let outcome = |response: &[u8], size| {
+        let agent = Agent::new(100);
+        let mut noter = agent.scanner.noter(&agent.shown, &CLASSES, None).unwrap();
+        response.chunks(size).try_for_each(|chunk| noter.feed(chunk).map(drop))
+    };
+    for (format, file) in crate::archives::unsupported_files() {
+        for response in [wrap::gzip(&file), file] {
+            assert_eq!(outcome(&response, 3), Err(DecodeError::Unsupported(format)));
+        }
+    }
+    let nested = (0..9).fold(RESPONSE.into(), |bytes: Vec<u8>, _| wrap::gzip(&bytes));
+    assert_eq!(outcome(&nested, 100), Err(DecodeError::TooDeep));
+    let costly = [&wrap::bzip2(b"some text")[..20], &[0xff; 60]].concat();
+    assert_eq!(outcome(&[b" ", &costly.repeat(100)[..]].concat(), usize::MAX), Err(DecodeError::TooLarge));
+}
+
+#[test]
 fn a_value_is_refused_as_soon_as_its_last_byte_has_arrived_even_after_a_crash() {
     let (agent, restarted) = (Agent::new(100), Agent::new(100));
     let mut noter = agent.scanner.noter(&agent.shown, &CLASSES, None).unwrap();

@@ -1,6 +1,6 @@
 //! Encoders, to hide things in.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
@@ -18,6 +18,8 @@ pub(crate) const TEXTUAL: &[(&str, Wrap)] = &[
     ("base64url", |bytes| URL_SAFE_NO_PAD.encode(bytes).into()),
     ("MIME base64", |bytes| lines(&base64(bytes), 76, "\r\n")),
     ("indented base64", |bytes| lines(&base64(bytes), 64, "\n    ")),
+    ("base32", base32),
+    ("wrapped lower-case base32", |bytes| lines(&base32(bytes).to_ascii_lowercase(), 76, "\n")),
     ("hex", hex),
     ("wrapped capital hex", |bytes| lines(&hex(bytes).to_ascii_uppercase(), 60, "\n")),
 ];
@@ -32,7 +34,7 @@ pub(crate) const OF_TEXT: &[(&str, Wrap)] = &[
 ];
 
 pub(crate) const WITH_MAGIC: &[(&str, Wrap)] =
-    &[("gzip", gzip), ("zlib", zlib), ("zstd", zstd), ("zip", zip)];
+    &[("gzip", gzip), ("zlib", zlib), ("zstd", zstd), ("zip", zip), ("xz", xz), ("bzip2", bzip2)];
 
 /// By their `Content-Encoding`.
 pub(crate) const CODINGS: &[(&str, Wrap)] = &[
@@ -60,6 +62,14 @@ pub(crate) fn base64(bytes: &[u8]) -> Vec<u8> {
     STANDARD.encode(bytes).into()
 }
 
+pub(crate) fn base32(bytes: &[u8]) -> Vec<u8> {
+    let bit = |at: usize| bytes.get(at / 8).map_or(0, |byte| usize::from(byte >> (7 - at % 8) & 1));
+    let digit = |index: usize| (0..5).fold(0, |value, place| value << 1 | bit(index * 5 + place));
+    let digits =
+        (0..(bytes.len() * 8).div_ceil(5)).map(|index| b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"[digit(index)]);
+    digits.chain([b'='; 6]).take(bytes.len().div_ceil(5) * 8).collect()
+}
+
 pub(crate) fn hex(bytes: &[u8]) -> Vec<u8> {
     each(bytes, |byte| format!("{byte:02x}"))
 }
@@ -70,6 +80,16 @@ pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 pub(crate) fn zstd(bytes: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(bytes, 1).expect("memory does not fail")
+}
+
+pub(crate) fn xz(bytes: &[u8]) -> Vec<u8> {
+    let options = lzma_rust2::XzOptions::with_preset(0);
+    let mut writer = lzma_rust2::XzWriter::new(Vec::new(), options).expect("a preset is valid");
+    writer.write_all(bytes).and_then(|()| writer.finish()).expect("memory does not fail")
+}
+
+pub(crate) fn bzip2(bytes: &[u8]) -> Vec<u8> {
+    drain(bzip2::read::BzEncoder::new(bytes, bzip2::Compression::fast()))
 }
 
 pub(crate) fn brotli(bytes: &[u8]) -> Vec<u8> {
@@ -98,7 +118,7 @@ fn deflate(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// One entry of an archive that was written as a stream, so that its header has no sizes.
-fn zip(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn zip(bytes: &[u8]) -> Vec<u8> {
     [&b"PK\x03\x04\x14\0\x08\0\x08\0"[..], &[0; 16], b"\x04\0\0\0.env", &deflate(bytes)].concat()
 }
 

@@ -1,11 +1,16 @@
 //! Encoded bytes go in; plain bytes come out, with the means to say where each came from.
 
+pub(super) mod aws_chunked;
+mod base32;
 pub(super) mod compression;
 mod dropped;
 pub(super) mod escapes;
 pub(super) mod json;
+pub(super) mod magic;
 pub(super) mod multipart;
 pub(super) mod radix;
+pub(super) mod stage;
+pub(super) mod unpacker;
 pub(super) mod utf16;
 
 pub(super) use dropped::Dropped;

@@ -1,9 +1,9 @@
-//! Reads runs of base64 and hex: both alphabets at once, at every alignment, across wrapped lines.
+//! Reads runs of base64, base32 and hex: both alphabets at once, at every alignment, across wrapped lines.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{Dropped, compression};
+use super::{Dropped, base32, magic};
 use crate::scan::bytes::{MIN_TOKEN, is_base64, leading, trailing};
 use crate::scan::finding::Encoding;
 
@@ -37,6 +37,12 @@ impl Mix {
         self.has(Self::DIGIT) || self.has(Self::UPPER | Self::LOWER)
     }
 
+    /// Whether a run is worth decoding. A short text in base32 may have one case and no digit.
+    pub(in crate::scan) fn may_decode(self, run: &[u8]) -> bool {
+        self.may_encode_text()
+            || (24..=base32::MAX_LETTERS).contains(&run.len()) && base32::stretches(run).next().is_some()
+    }
+
     /// The stretches between the `=` signs of the run that this describes.
     pub(in crate::scan) fn pieces(
         self,
@@ -65,7 +71,7 @@ impl Mix {
     }
 }
 
-/// Digits of base64 or hex with no padding among them, and the line breaks taken out.
+/// Digits of base64, base32 or hex with no padding among them, and the line breaks taken out.
 pub(in crate::scan) struct Block<'a> {
     pub source: Range<usize>,
     digits: Cow<'a, [u8]>,
@@ -91,7 +97,8 @@ impl<'a> Block<'a> {
     /// Whether this is encoded data of more than `most` characters. Lines count together only if they mix
     /// cases and digits, so that a list of commit ids is not one run.
     pub(in crate::scan) fn exceeds(&self, most: usize) -> bool {
-        self.digits.len() > most && (self.lines.is_empty() || self.mix.has(Mix::UPPER | Mix::LOWER))
+        let is_one_run = self.lines.is_empty() && self.mix.may_encode_text();
+        self.digits.len() > most && (is_one_run || self.mix.has(Mix::UPPER | Mix::LOWER))
     }
 
     /// Offers each reading that may hold text or compressed data, until `visit` returns false.
@@ -112,7 +119,17 @@ impl<'a> Block<'a> {
                 }
             }
         }
-        let alignments = if only_hex { 0 } else { base64_alignments(&self.digits, self.mix) };
+        if only_hex {
+            return;
+        }
+        for stretch in base32::stretches(&self.digits) {
+            for start in stretch.start..stretch.start + 8 {
+                if !offer(base32::decode(&self.digits[start..stretch.end], buffer), Encoding::Base32, start) {
+                    return;
+                }
+            }
+        }
+        let alignments = base64_alignments(&self.digits, self.mix);
         for start in (0..4).filter(|start| alignments >> start & 1 == 1) {
             if !offer(from_base64(&self.digits[start..], buffer), Encoding::Base64, start) {
                 return;
@@ -122,7 +139,11 @@ impl<'a> Block<'a> {
 
     /// The part of the source that a range of a reading came from.
     pub(in crate::scan) fn place(&self, reading: &Reading<'_>, at: Range<usize>) -> Range<usize> {
-        let bits = if reading.encoding == Encoding::Hex { 4 } else { 6 };
+        let bits = match reading.encoding {
+            Encoding::Hex => 4,
+            Encoding::Base32 => 5,
+            _ => 6,
+        };
         let at = self
             .lines
             .source(reading.start + at.start * 8 / bits..reading.start + (at.end * 8).div_ceil(bits));
@@ -229,10 +250,11 @@ fn is_promising(bytes: &[u8]) -> bool {
     }
     longest >= MIN_TEXT
         || bytes.starts_with(&[0xff, 0xfe])
-        || (sorts & ENDS_MAGIC != 0 && bytes.windows(2).any(compression::may_be_magic))
+        || (sorts & ENDS_MAGIC != 0 && bytes.windows(2).any(magic::may_be_magic))
+        || magic::unsupported_file(bytes).is_some()
 }
 
-fn sextet(digit: u8) -> u32 {
+pub(super) fn sextet(digit: u8) -> u32 {
     SEXTETS[usize::from(digit)].into()
 }
 
@@ -247,7 +269,7 @@ static SORTS: [u8; 256] = {
         let byte = index as u8;
         table[index] = (byte.is_ascii_hexdigit() as u8 * HEX)
             | ((byte.is_ascii_graphic() || byte.is_ascii_whitespace()) as u8 * TEXT)
-            | (matches!(byte, 0x8b | 0xb5 | 0x01 | b'^' | 0x9c | 0xda | 3) as u8 * ENDS_MAGIC);
+            | (matches!(byte, 0x8b | 0xb5 | 0x01 | b'^' | 0x9c | 0xda | 3 | 0xfd) as u8 * ENDS_MAGIC);
         index += 1;
     }
     table

@@ -10,3 +10,7 @@ pub(in crate::scan) fn decode(text: &[u8]) -> Option<Vec<u8>> {
     let narrow = |unit: &[u8; 2]| u8::try_from(read(*unit)).ok().filter(u8::is_ascii).unwrap_or(b'?');
     Some(units.as_chunks().0.iter().map(narrow).collect())
 }
+
+pub(super) fn has_mark(text: &[u8]) -> bool {
+    matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}

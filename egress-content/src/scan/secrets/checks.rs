@@ -79,6 +79,11 @@ pub(super) fn is_varied(body: &[u8]) -> bool {
 
 /// Whether it reads as words, like `your-api-key-goes-here` or `Sha256WithRsaEncryption`.
 pub(super) fn is_wordy(body: &[u8]) -> bool {
+    digit_groups(body) <= 2 && is_mostly_words(body)
+}
+
+/// The same, however many numbers stand among the words.
+pub(super) fn is_mostly_words(body: &[u8]) -> bool {
     let same_word = |a: &u8, b: &u8| {
         (a.is_ascii_alphabetic() && b.is_ascii_lowercase())
             || (a.is_ascii_uppercase() && b.is_ascii_uppercase())
@@ -91,7 +96,7 @@ pub(super) fn is_wordy(body: &[u8]) -> bool {
     let in_words: usize = body.chunk_by(same_word).filter(is_word).map(<[u8]>::len).sum();
     let letters = body.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
     let has_non_hex = body.iter().any(|byte| byte.is_ascii_alphabetic() && !byte.is_ascii_hexdigit());
-    has_non_hex && in_words * 4 >= letters * 3 && vowels(body) * 4 >= letters && digit_groups(body) <= 2
+    has_non_hex && in_words * 4 >= letters * 3 && vowels(body) * 4 >= letters
 }
 
 /// Whether a value with no prefix to vouch for it looks generated.

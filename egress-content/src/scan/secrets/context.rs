@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::memrchr;
 
 use super::Report;
-use super::checks::{is_random, is_varied, is_wordy};
+use super::checks::{is_mostly_words, is_random, is_varied, is_wordy};
 use crate::scan::bytes::{MIN_TOKEN, after, before, follows, is_base64, leading, trailing};
 use crate::scan::decode::radix::{Mix, from_base64};
 
@@ -52,15 +52,29 @@ pub(super) fn named_values(text: &[u8], run: Range<usize>, mix: Mix, report: &mu
             continue;
         }
         let sample = &piece[..piece.len().min(128)];
-        let kind = match scheme(&text[..value.start]) {
+        let start = joined_start(text, value.start);
+        // In code, a name is often given a path such as `settings.oauth2ClientSecretV2`.
+        let is_generated = || is_random(sample) && (start == value.start || !is_mostly_words(sample));
+        let kind = match scheme(&text[..start]) {
             Some(BASIC) if is_user_and_password(sample) => Some(BASIC),
             Some(BASIC) => None,
-            scheme => scheme.or_else(|| named_kind(text, value.start)).filter(|_| is_random(sample)),
+            scheme => scheme.or_else(|| named_kind(text, start)).filter(|_| is_generated()),
         };
         if let Some(kind) = kind {
-            report(kind, value);
+            report(kind, start..value.end);
         }
     }
+}
+
+/// Where a value starts whose run at `run` follows a mark or an id, as in `v1.…`, `abc8Q~…` and `17|…`.
+fn joined_start(text: &[u8], run: usize) -> usize {
+    let is_joiner = |byte: u8| b".~|!*$#^".contains(&byte);
+    if !is_joiner(before(text, run)) {
+        return run;
+    }
+    let in_head = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_') || is_joiner(byte);
+    let start = run - trailing(&text[..run], 64, in_head);
+    if text[start].is_ascii_alphanumeric() { start } else { run }
 }
 
 /// The secret that goes with a mark of the survey.
@@ -142,9 +156,15 @@ fn password_after(text: &[u8], at: usize) -> Option<Range<usize>> {
         |byte: u8| quote.map_or(b"\"'`&;,<\\".contains(&byte), |&quote| byte == quote || byte == b'\\');
     let end = start + leading(&text[start..], 128, |byte| byte.is_ascii_graphic() && !ends(byte));
     let value = &text[start..end];
-    let is_code = quote.is_none() && value.iter().any(|byte| b"([{.".contains(byte));
     let closed = quote.is_none_or(|&quote| after(text, end) == quote);
     let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    // Without quotes, a dot may be part of a password or of a path such as `config.db2Password`.
+    let is_path = value.contains(&b'.')
+        && !(has(u8::is_ascii_digit)
+            && has(u8::is_ascii_uppercase)
+            && is_random(value)
+            && !is_mostly_words(value));
+    let is_code = quote.is_none() && (is_path || value.iter().any(|byte| b"([{".contains(byte)));
     let strong =
         has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) && (quote.is_some() || !is_wordy(value));
     let chosen = value.len() >= 8 && (strong || is_random(value)) && !is_stand_in(value);

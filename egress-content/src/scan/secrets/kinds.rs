@@ -28,9 +28,11 @@ pub(super) static KINDS: &[Shape] = &[
     kind("docker-token", &["dckr_pat_", "dckr_oat_"], &[Run(Url, 27, MORE)]),
     kind(
         "doppler-token",
-        &["dp.pt.", "dp.sa.", "dp.ct.", "dp.st.", "dp.scim.", "dp.audit."],
+        &["dp.pt.", "dp.sa.", "dp.said.", "dp.ct.", "dp.st.", "dp.scim.", "dp.audit."],
         &[Run(Alnum, 40, 44)],
     ),
+    // A service token may name its environment.
+    kind("doppler-token", &["dp.st."], &[Run(Url, 2, 35), Text("."), Run(Alnum, 40, 44)]),
     kind("dynatrace-token", &["dt0c01.", "dt0s01."], &[Run(Upper, 24, 24), Text("."), Run(Upper, 64, 64)]),
     kind("figma-token", &["figd_"], &[Run(Url, 40, MORE)]),
     kind("flyio-token", &["fm2_lJ"], &[Run(Base64, 80, MORE)]),
@@ -48,6 +50,7 @@ pub(super) static KINDS: &[Shape] = &[
     ),
     kind("gitlab-token", &["glpat-"], &[Run(Url, 20, MORE)]),
     kind("google-api-key", &["AIza"], &[Run(Url, 35, 35)]),
+    kind("google-api-key", &["AQ.Ab8RN6"], &[Run(Url, 40, MORE)]),
     kind("google-oauth-secret", &["GOCSPX-"], &[Run(Url, 28, 28)]),
     kind("google-oauth-token", &["ya29.", "ya29.c."], &[Run(Url, 40, MORE)]),
     kind("grafana-cloud-token", &["glc_eyJ"], &[Run(Base64, 32, MORE)]),

@@ -8,7 +8,7 @@ mod shape;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::bytes::{MIN_TOKEN, before};
+use super::bytes::{MIN_TOKEN, before, is_base64, trailing};
 use super::decode::radix::Mix;
 use super::survey::Survey;
 use kinds::KINDS;
@@ -56,7 +56,12 @@ impl<'a> Search<'a> {
             return;
         }
         // A prefix with a dot or a colon in it starts before the run does.
-        let reach = if matches!(before(self.text, run.start), b'.' | b':') { 24 } else { 0 };
+        let is_joiner = |byte: u8| matches!(byte, b'.' | b':');
+        let reach = if is_joiner(before(self.text, run.start)) {
+            trailing(&self.text[..run.start], 48, |byte| is_base64(byte) || is_joiner(byte))
+        } else {
+            0
+        };
         let mut at = run.start.saturating_sub(reach).max(self.searched);
         let index = &*INDEX;
         while let Some((skipped, mut shapes)) =
