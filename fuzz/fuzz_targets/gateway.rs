@@ -45,7 +45,7 @@ fn request_head(stream: &[u8], step: usize) {
 }
 
 fn grpc_messages(stream: &[u8], step: usize) -> Vec<Bytes> {
-    let (mut splitter, mut messages) = (envelope::Splitter::new(&Arc::new(Room)), Vec::new());
+    let (mut splitter, mut messages) = (envelope::Splitter::new(&Room, None), Vec::new());
     for mut piece in stream.chunks(step).map(Bytes::copy_from_slice) {
         loop {
             match splitter.next(&mut piece, MOST) {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use egress_policy::{Action, Decision, Listen, Network, Protocol, Reason};
+use egress_policy::{Action, Decision, Listen, Network, Protocol};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::DropGuard;
@@ -79,11 +79,9 @@ async fn carry(session: Arc<Session>, visitor: TcpStream, from: SocketAddr, port
     let (ip, rule, protocol) = (Some(from.ip()), Some("listen".into()), Some(Protocol::Tcp));
     let attempt =
         Decision { event: Action::Accept, ip, port: Some(port), protocol, rule, ..Decision::default() };
-    let Some(_place) = session.gateway.get().and_then(|gateway| gateway.places.try_acquire().ok()) else {
-        session.deny(
-            Decision { detail: Some("open connections".into()), ..attempt },
-            Reason::SandboxLimit.into(),
-        );
+    let Some(gateway) = session.gateway.get() else { return reset(&visitor) };
+    let Some(_permit) = gateway.connections.permit().await else {
+        super::limit::deny(&session, attempt);
         return reset(&visitor);
     };
     // A connection that finds no server spends nothing.

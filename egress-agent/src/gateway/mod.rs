@@ -12,6 +12,7 @@ pub(crate) mod dial;
 mod hello;
 mod http;
 mod inbound;
+mod limit;
 mod listeners;
 pub(crate) mod payload;
 pub(crate) mod refusal;
@@ -24,18 +25,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use egress_common::{Origin, OriginKey, Sandbox, TCP};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::watch;
 
 use crate::daemon::Session;
 use crate::kernel::boot_time;
 use crate::kernel::diag::Diag;
 use crate::kernel::process::NetworkNamespace;
 pub(crate) use inbound::follow_listeners;
+use limit::ConnectionLimit;
 use listeners::Listeners;
 pub(crate) use udp::IDLE as UDP_IDLE;
 
-/// TCP connections that the gateway carries for one sandbox at once.
-const MAX_CONNECTIONS: usize = 2048;
 /// How long after the kernel steered a packet it may still be taken for that flow's, in nanoseconds.
 const ORIGIN_LIFETIME: u64 = 10_000_000_000;
 
@@ -44,25 +44,30 @@ pub(crate) struct Gateway {
     /// Sees the sockets of the sandbox's network.
     pub(crate) sockets: Mutex<Diag>,
     network: NetworkNamespace,
-    places: Arc<Semaphore>,
+    connections: Arc<ConnectionLimit>,
     inbound: inbound::Ports,
+    /// Tells the requests that are under way that the sandbox's rules have been replaced.
+    rules_changed: watch::Sender<()>,
+    issued: Arc<payload::Issued>,
 }
 
 /// Starts serving a sandbox, on the ports that it was steered to before if it is an adopted one.
 pub(crate) fn open(session: &Arc<Session>, network: NetworkNamespace) -> Result<()> {
     let (listeners, sockets) = network.enter(|| Ok((Listeners::bind(session)?, Diag::open()?)))?;
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = Arc::new(ConnectionLimit::new());
     session.gateway.get_or_init(|| Gateway {
         sockets: sockets.into(),
         network,
-        places: places.clone(),
+        connections: connections.clone(),
         inbound: Default::default(),
+        rules_changed: watch::Sender::new(()),
+        issued: Arc::new(payload::Issued::open(session.share().with_file_name("issued.bin"))),
     });
     for listener in listeners.tcp {
         session.tasks.spawn(tcp::serve(
             session.clone(),
             tokio::net::TcpListener::from_std(listener)?,
-            places.clone(),
+            connections.clone(),
         ));
     }
     for socket in listeners.udp {
@@ -70,6 +75,13 @@ pub(crate) fn open(session: &Arc<Session>, network: NetworkNamespace) -> Result<
     }
     follow_listeners(session);
     Ok(())
+}
+
+/// Call it when a sandbox's rules have been replaced. Requests under way stand still until the new ones have judged them.
+pub(crate) fn rules_replaced(session: &Session) {
+    if let Some(gateway) = session.gateway.get() {
+        gateway.rules_changed.send_replace(());
+    }
 }
 
 /// Comes between the connections or datagrams that a listener takes, so that neighbours get their turn.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ::http::StatusCode;
 use egress_content::scan::Kind;
 use egress_policy::{Decision, Reason, Refusal};
 use serde_json::json;
@@ -16,6 +17,10 @@ use crate::wording::Explained;
 
 /// A fatal `access_denied` alert.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
+/// A fatal `internal_error` alert, for a refusal that is not the policy's.
+const TLS_BUSY_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
+/// `Retry-After` in seconds, where nothing tells how long the cause will last.
+pub(super) const RETRY_SOON: u64 = 2;
 /// Closing with the client's bytes unread would reset the connection before it had read the answer.
 const LINGER: Duration = Duration::from_secs(1);
 const MAX_DISCARDED: u64 = 16 << 20;
@@ -49,18 +54,36 @@ pub(crate) fn body(decision: &Decision, finding: Option<&Kind>) -> String {
     format!("{}\n", json!({"error": error}))
 }
 
-/// A whole HTTP/1.1 response. Only the per-minute limit gets a status that clients retry.
+/// In how many seconds a refused request is worth sending again. `None` if the policy refuses it.
+pub(super) fn retry_after(session: &Session, reason: Option<Reason>) -> Option<u64> {
+    match reason? {
+        Reason::RateLimited => Some(session.retry_after()),
+        Reason::SandboxLimit
+        | Reason::CredentialUnavailable
+        | Reason::LogUnavailable
+        | Reason::DaemonUnavailable => Some(RETRY_SOON),
+        _ => None,
+    }
+}
+
+/// Clients retry a 429 and a 503, and never a 403.
+pub(super) fn status(reason: Option<Reason>, is_temporary: bool) -> StatusCode {
+    match reason {
+        Some(Reason::RateLimited) => StatusCode::TOO_MANY_REQUESTS,
+        _ if is_temporary => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::FORBIDDEN,
+    }
+}
+
+/// A whole HTTP/1.1 response.
 pub(super) fn response(session: &Session, decision: &Decision) -> Vec<u8> {
-    let status = match decision.reason {
-        Some(Reason::RateLimited) => {
-            format!("429 Too Many Requests\r\nRetry-After: {}", session.retry_after())
-        }
-        _ => "403 Forbidden".into(),
-    };
+    let seconds = retry_after(session, decision.reason);
+    let status = status(decision.reason, seconds.is_some());
+    let retry = seconds.map(|seconds| format!("Retry-After: {seconds}\r\n")).unwrap_or_default();
     let body = body(decision, None);
     let headers =
         format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
-    format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").into_bytes()
+    format!("HTTP/1.1 {status}\r\n{retry}{headers}\r\n\r\n{body}").into_bytes()
 }
 
 /// Records a denial and answers with it.
@@ -74,9 +97,21 @@ pub(super) async fn refuse(
     turn_away(session, client, speech, &session.deny(attempt, refusal)).await;
 }
 
+/// Like [`turn_away`], when no more connections may be held open. Only a request that has arrived gets an answer.
+pub(super) fn turn_away_at_once(session: &Session, client: &TcpStream, decision: &Decision) {
+    let mut read = [0; 8 << 10];
+    let length = client.try_read(&mut read).unwrap_or(0);
+    if Speech::of(&read[..length]) != Speech::Http || client.try_write(&response(session, decision)).is_err()
+    {
+        reset(client);
+    }
+}
+
 /// Answers with a denial that is on record already.
 pub(super) async fn turn_away(session: &Session, mut client: TcpStream, speech: Speech, decision: &Decision) {
+    let is_busy = decision.reason == Some(Reason::SandboxLimit);
     let answer = match speech {
+        Speech::Tls if is_busy => TLS_BUSY_ALERT.to_vec(),
         Speech::Tls => TLS_ALERT.to_vec(),
         Speech::Http => response(session, decision),
         Speech::Unknown => return reset(&client),

@@ -9,10 +9,10 @@ use egress_policy::{Action, Check, Decision, HostName, Permit, Protocol, Reason,
 use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::dial::Upstream;
+use super::limit::{self, ConnectionLimit};
 use super::refusal::{self, Speech};
 use super::relay::{self, reset};
 use super::{hello, http, payload};
@@ -34,11 +34,11 @@ pub(super) enum Opening {
     Malformed,
 }
 
-pub(super) async fn serve(session: Arc<Session>, listener: TcpListener, places: Arc<Semaphore>) {
+pub(super) async fn serve(session: Arc<Session>, listener: TcpListener, limit: Arc<ConnectionLimit>) {
     for taken in 1.. {
         let Some(accepted) = session.ending.run_until_cancelled(listener.accept()).await else { break };
         match accepted {
-            Ok((client, from)) => admit(&session, client, from, &places),
+            Ok((client, from)) => admit(&session, client, from, &limit),
             // Out of descriptors, most likely.
             Err(_) => sleep(Duration::from_millis(50)).await,
         }
@@ -49,34 +49,30 @@ pub(super) async fn serve(session: Arc<Session>, listener: TcpListener, places: 
         if let (Ok(client), Some(from)) =
             (client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client.into())), from.as_socket())
         {
-            admit(&session, client, from, &places);
+            admit(&session, client, from, &limit);
         }
     }
 }
 
-fn admit(session: &Arc<Session>, client: TcpStream, from: SocketAddr, places: &Arc<Semaphore>) {
+fn admit(session: &Arc<Session>, client: TcpStream, from: SocketAddr, limit: &Arc<ConnectionLimit>) {
     let Some(origin) =
         syn::sequence_number(&client).and_then(|token| super::origin(session, TCP, from.port(), token))
     else {
         return reset(&client);
     };
-    let Ok(place) = places.clone().try_acquire_owned() else {
-        let attempt = attempt(Action::Connect, &origin.target, &origin.process);
-        session.deny(
-            Decision { detail: Some("open connections".into()), ..attempt },
-            Reason::SandboxLimit.into(),
-        );
-        return reset(&client);
-    };
-    session.tasks.spawn(connection(session.clone(), client, origin, place));
+    session.tasks.spawn(connection(session.clone(), client, origin, limit.clone()));
 }
 
 async fn connection(
     session: Arc<Session>,
     mut client: TcpStream,
     origin: Origin,
-    _place: OwnedSemaphorePermit,
+    limit: Arc<ConnectionLimit>,
 ) {
+    let Some(_permit) = limit.permit().await else {
+        let decision = limit::deny(&session, attempt(Action::Connect, &origin.target, &origin.process));
+        return refusal::turn_away_at_once(&session, &client, &decision);
+    };
     let target = SocketAddr::from(origin.target);
     if target.port() == DNS_PORT {
         let _ = session

@@ -60,6 +60,11 @@ impl Credential {
         Self(Arc::new(Forms { forms, starts, in_word }))
     }
 
+    /// The most bytes that one echo can take, with every character escaped.
+    pub fn longest_echo(&self) -> usize {
+        self.0.longest()
+    }
+
     pub fn redactor(&self) -> Redactor {
         Redactor { credential: self.clone(), held: Vec::new() }
     }
@@ -109,9 +114,13 @@ enum Match {
 }
 
 impl Forms {
+    fn longest(&self) -> usize {
+        MAX_ESCAPE * self.forms.iter().map(Vec::len).max().unwrap_or(0)
+    }
+
     /// Where the word at the end of `text` starts, as far back as a match could reach.
     fn last_word(&self, text: &[u8]) -> usize {
-        let reach = MAX_ESCAPE * self.forms.iter().map(Vec::len).max().unwrap_or(0);
+        let reach = self.longest();
         text.len()
             - text.iter().rev().take(reach).take_while(|&&byte| self.in_word[usize::from(byte)]).count()
     }

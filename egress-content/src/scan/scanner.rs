@@ -1,5 +1,7 @@
 //! The way in: one part of a request and the options of its rule go in, findings come out.
 
+mod authentication;
+
 use super::classes::{Class, ClassError, DataClass};
 use super::finding::{Finding, Kind};
 use super::noter::Noter;
@@ -7,6 +9,7 @@ use super::secrets::Strictness;
 use super::shown::Shown;
 use super::walk::{Goal, Walk, What};
 use super::{DecodeError, classes};
+use authentication::{OPAQUE, Recipient, authenticates};
 
 /// [`Scanner::scan_all`] stops after this many findings.
 pub const MAX_FINDINGS: usize = 10_000;
@@ -23,11 +26,15 @@ pub enum Part<'a> {
     Path(&'a [u8]),
     /// Without the `?`.
     Query(&'a [u8]),
-    /// Scanned as `name: value`. A header that authenticates the request itself, such as
-    /// `Authorization` or `Cookie`, is searched for everything but secrets.
+    /// Scanned as `name: value`. A header that [authenticates](Scanner::authenticates) the request may hold
+    /// an opaque token, or a marked one that `host` issues.
     Header {
         name: &'a str,
         value: &'a [u8],
+        /// In lower case, with no final dot.
+        host: &'a str,
+        /// Whether the policy spells `host` out, rather than matching it by a wildcard.
+        is_listed: bool,
     },
     /// Scanned as `name: value`.
     Trailer {
@@ -69,6 +76,11 @@ impl Scanner {
         Ok(Self { classes: classes.into_iter().map(Class::new).collect::<Result<_, _>>()? })
     }
 
+    /// Whether a header is named for a key, as `Authorization`, `X-Api-Key` and `CONTEXT7_API_KEY` are.
+    pub fn authenticates(header: &str) -> bool {
+        authenticates(header)
+    }
+
     /// The first finding that the search comes upon, if there is any.
     pub fn scan(&self, part: Part<'_>, options: &Options<'_>) -> Option<Finding> {
         self.findings(part, options, 1).into_iter().next()
@@ -92,16 +104,43 @@ impl Scanner {
     }
 
     fn findings(&self, part: Part<'_>, options: &Options<'_>, limit: usize) -> Vec<Finding> {
-        let refuses = |name: &str| !options.may_carry.iter().any(|carried| carried == name);
-        let classes: Vec<_> = self.classes.iter().filter(|class| refuses(class.name())).collect();
         // A class may have the name of a kind of secret, and the name then means the class alone.
         let is_class = |name: &str| self.classes.iter().any(|class| class.name() == name);
-        let carried_kinds: Vec<_> =
+        let mut carried_kinds: Vec<_> =
             options.may_carry.iter().map(String::as_str).filter(|name| !is_class(name)).collect();
-        let authenticates = matches!(part, Part::Header { name, .. } if authenticates(name));
+        let recipient = match part {
+            Part::Header { name, host, is_listed, .. } if authenticates(name) => {
+                Recipient { host, is_listed }
+            }
+            _ => return self.search(part, options, &carried_kinds, limit),
+        };
+        carried_kinds.extend(OPAQUE);
+        // Searching a short header again is quicker than listing every kind that its host issues.
+        loop {
+            let findings = self.search(part, options, &carried_kinds, limit);
+            let own = findings.iter().find_map(|finding| match finding.kind {
+                Kind::Secret(kind) if recipient.issues(kind) => Some(kind),
+                _ => None,
+            });
+            match own {
+                Some(kind) => carried_kinds.push(kind),
+                None => return findings,
+            }
+        }
+    }
+
+    fn search(
+        &self,
+        part: Part<'_>,
+        options: &Options<'_>,
+        carried_kinds: &[&str],
+        limit: usize,
+    ) -> Vec<Finding> {
+        let refuses = |name: &str| !options.may_carry.iter().any(|carried| carried == name);
+        let classes: Vec<_> = self.classes.iter().filter(|class| refuses(class.name())).collect();
         let goal = Goal {
-            secrets: (refuses("secrets") && !authenticates).then_some(Strictness::Exact),
-            carried_kinds: &carried_kinds,
+            secrets: refuses("secrets").then_some(Strictness::Exact),
+            carried_kinds,
             classes: &classes,
             purpose: classes::Purpose::Refuse(options.shown),
             max_base64: options.max_base64.filter(|_| refuses("base64")),
@@ -111,7 +150,7 @@ impl Scanner {
         let hits = match part {
             Part::Path(bytes) | Part::Message(bytes) => Walk::text(goal, bytes),
             Part::Query(bytes) => Walk::body(goal, bytes, "application/x-www-form-urlencoded", ""),
-            Part::Header { name, value } | Part::Trailer { name, value } => {
+            Part::Header { name, value, .. } | Part::Trailer { name, value } => {
                 Walk::text(goal, &[name.as_bytes(), b": ", value].concat())
             }
             Part::Body { bytes, content_type, content_encoding } => {
@@ -135,31 +174,4 @@ impl Scanner {
         findings.dedup_by(|a, b| (a.offset, &a.kind) == (b.offset, &b.kind));
         findings
     }
-}
-
-fn authenticates(header: &str) -> bool {
-    const HEADERS: &[&str] = &[
-        "api-key",
-        "apikey",
-        "authorization",
-        "cookie",
-        "dd-api-key",
-        "dd-application-key",
-        "job-token",
-        "ocp-apim-subscription-key",
-        "private-token",
-        "x-access-token",
-        "x-amz-security-token",
-        "x-api-key",
-        "x-api-token",
-        "x-auth-key",
-        "x-auth-token",
-        "x-figma-token",
-        "x-goog-api-key",
-        "x-shopify-access-token",
-        "x-subscription-token",
-        "x-vault-token",
-        "xi-api-key",
-    ];
-    HEADERS.iter().any(|known| known.eq_ignore_ascii_case(header))
 }

@@ -89,7 +89,11 @@ fn every_kind_is_found_in_every_part_of_a_request() {
         let field = [b"a=1&q=", &wrap::form(secret)[..]].concat();
         assert_finds(kind, Part::Path(&[b"/files/", &wrap::percent(secret)[..]].concat()), "path");
         assert_finds(kind, Part::Query(&field), "query");
-        assert_finds(kind, Part::Header { name: "x-note", value: secret }, "header");
+        assert_finds(
+            kind,
+            Part::Header { name: "x-note", value: secret, host: "github.com", is_listed: true },
+            "header",
+        );
         assert_finds(kind, Part::Trailer { name: "authorization", value: secret }, "trailer");
         assert_finds(kind, body(&field, "application/x-www-form-urlencoded; charset=utf-8", ""), "form");
         for (coding, wrap) in CODINGS {
@@ -192,9 +196,11 @@ fn names_are_understood_however_they_are_written() {
 }
 
 #[test]
-fn a_requests_own_authentication_is_not_a_finding() {
+fn a_requests_own_authentication_is_no_finding_toward_its_issuer() {
     let value = format!("Bearer {}", samples::with_crc(&mut seeded(7), "ghp_"));
-    let sent_as = |name| verdict(Part::Header { name, value: value.as_bytes() });
+    let sent_to = |name, host| verdict(Part::Header { name, value: value.as_bytes(), host, is_listed: true });
+    let sent_as = |name| sent_to(name, "api.github.com");
+    assert_eq!(sent_to("Authorization", "api.example"), Some(Kind::Secret("github-token")));
     assert_eq!([sent_as("Authorization"), sent_as("x-api-key"), sent_as("cookie")], [None, None, None]);
     assert_eq!(sent_as("user-agent"), Some(Kind::Secret("github-token")));
 }

@@ -60,6 +60,10 @@ impl Pace {
         Ok(next.await)
     }
 
+    pub async fn excuse<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        wait.await
+    }
+
     pub fn earn(&mut self, _: usize) {}
 }
 
@@ -70,6 +74,10 @@ impl Room {
 }
 
 impl Buffer {
+    pub async fn wait_for_space(&mut self, _: usize, _: Option<usize>, _: usize) -> Result<(), Objection> {
+        Ok(())
+    }
+
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Objection> {
         self.0.extend(bytes);
         Ok(())

@@ -137,6 +137,7 @@ impl Session {
         if let Ok(rules) = Rules::of_or_none(self.daemon, &self.spec, self.brought.as_deref(), &self.account)
         {
             *self.rules.write() = Arc::new(rules);
+            crate::gateway::rules_replaced(self);
         }
         self.reapply_rules();
         crate::gateway::follow_listeners(self);

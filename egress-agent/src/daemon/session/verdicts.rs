@@ -69,8 +69,9 @@ impl Session {
     }
 
     pub(super) fn complete(&self, attempt: Decision, outcome: Outcome, refusal: Option<Refusal>) -> Decision {
-        let (agent, session, policy) =
-            (self.account.name.clone(), self.id.clone(), self.agent().hash().into());
+        let (agent, session) = (self.account.name.clone(), self.id.clone());
+        // A verdict that takes time names the policy that reached it, which may have been replaced since.
+        let policy = if attempt.policy.is_empty() { self.agent().hash().into() } else { attempt.policy };
         let mut decision = Decision { decision: outcome, agent, session, uid: self.uid, policy, ..attempt };
         if let Some(Refusal { reason, rule, suggestion, quiet }) = refusal {
             decision = Decision {

@@ -16,6 +16,7 @@ use crate::inspect::Objection;
 
 const GRPC_PERMISSION_DENIED: u16 = 7;
 const GRPC_RESOURCE_EXHAUSTED: u16 = 8;
+const GRPC_UNAVAILABLE: u16 = 14;
 const GRPC_MESSAGE_ESCAPES: &AsciiSet = &CONTROLS.add(b'%');
 
 /// A refusal that is on record, and has yet to be told to the client.
@@ -30,12 +31,13 @@ pub(super) struct Denial {
 impl Denial {
     pub(super) fn record(session: &Session, attempt: Decision, objection: Objection) -> Denial {
         let decision = session.deny(Decision { detail: objection.detail, ..attempt }, objection.refusal);
-        Denial { decision: decision.into(), finding: objection.finding, retry_after: None, told_as: None }
+        let retry_after = refusal::retry_after(session, decision.reason);
+        Denial { decision: decision.into(), finding: objection.finding, retry_after, told_as: None }
     }
 
     /// For a refusal that the session has made, and so has recorded.
     pub(super) fn by_session(session: &Session, attempt: Decision, reason: Reason) -> Denial {
-        let retry_after = (reason == Reason::RateLimited).then(|| session.retry_after());
+        let retry_after = refusal::retry_after(session, Some(reason));
         Denial {
             decision: Decision { reason: Some(reason), rule: None, ..attempt }.into(),
             finding: None,
@@ -44,7 +46,16 @@ impl Denial {
         }
     }
 
-    /// Answers with the JSON that `word` makes of the refusal, if it makes any. A 429 stays as it is.
+    /// Tells the client that the same request may pass if it is sent again.
+    pub(super) fn worth_retrying(self) -> Denial {
+        Denial { retry_after: Some(refusal::RETRY_SOON), ..self }
+    }
+
+    pub(super) fn is_temporary(&self) -> bool {
+        self.retry_after.is_some()
+    }
+
+    /// Answers with the JSON that `word` makes of the refusal, if it makes any. A 429 or 503 stays as it is.
     pub(super) fn told_as(
         self,
         status: StatusCode,
@@ -55,13 +66,12 @@ impl Denial {
         Denial { told_as: word(&objection).map(|json| Box::new((status, json))), ..self }
     }
 
-    /// A 403, which SDKs do not retry, or a 429 where waiting does help.
+    /// A 403, which SDKs do not retry, or a 429 or 503 where waiting does help.
     pub(super) fn http(&self) -> Response<Reply> {
         if let Some((status, json)) = self.told_as.as_deref() {
             return explained(*status, json.clone());
         }
-        let status =
-            if self.retry_after.is_some() { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::FORBIDDEN };
+        let status = refusal::status(self.decision.reason, self.is_temporary());
         let mut response = explained(status, refusal::body(&self.decision, self.finding.as_deref()));
         response.headers_mut().extend(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
         response
@@ -69,9 +79,16 @@ impl Denial {
 
     /// The trailers that end a gRPC call.
     pub(super) fn grpc_status(&self) -> HeaderMap {
-        let code = if self.retry_after.is_some() { GRPC_RESOURCE_EXHAUSTED } else { GRPC_PERMISSION_DENIED };
+        let code = match refusal::status(self.decision.reason, self.is_temporary()) {
+            StatusCode::TOO_MANY_REQUESTS => GRPC_RESOURCE_EXHAUSTED,
+            StatusCode::SERVICE_UNAVAILABLE => GRPC_UNAVAILABLE,
+            _ => GRPC_PERMISSION_DENIED,
+        };
         let mut trailers = HeaderMap::new();
         trailers.insert("grpc-status", code.into());
+        if let Some(seconds) = self.retry_after {
+            trailers.insert("grpc-retry-pushback-ms", seconds.saturating_mul(1000).into());
+        }
         if let Ok(message) =
             utf8_percent_encode(&self.to_string(), GRPC_MESSAGE_ESCAPES).to_string().try_into()
         {

@@ -1,17 +1,14 @@
-//! A request's body: read whole from the client, and handed to the upstream once it has been judged.
+//! A request's body: read whole from the client, before any of it is judged.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use egress_policy::Reason;
 use http::HeaderMap;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Incoming};
 use sha2::{Digest, Sha256};
-use tokio::sync::mpsc;
 
 use super::case::Case;
 use super::head;
@@ -25,12 +22,6 @@ const DRAIN_FOR: Duration = Duration::from_secs(3);
 pub(super) struct Whole {
     pub(super) bytes: Bytes,
     pub(super) trailers: Option<HeaderMap>,
-}
-
-pub(super) enum Outgoing {
-    Whole(Whole),
-    /// Ends on a `None`. A sender that goes without one aborts the request.
-    Stream(mpsc::Receiver<Option<Frame<Bytes>>>),
 }
 
 /// Why a body could not be read.
@@ -71,11 +62,10 @@ async fn collect(case: &Case, body: &mut Incoming, tally: &mut Tally) -> Result<
     }
     let (most, mut buffer, mut trailers, mut pace) =
         (case.most_bytes(), case.link.room.buffer(), None, Pace::start());
-    let declared = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
-    if declared > most {
+    let declared = body.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX));
+    if declared.is_some_and(|declared| declared > most) {
         return Err(Objection::too_large(most).into());
     }
-    buffer.reserve(declared)?;
     while let Some(frame) = pace.wait(body.frame()).await? {
         match frame?.into_data() {
             Ok(bytes) => {
@@ -83,6 +73,7 @@ async fn collect(case: &Case, body: &mut Incoming, tally: &mut Tally) -> Result<
                 if tally.bytes > most {
                     return Err(Objection::too_large(most).into());
                 }
+                pace.excuse(buffer.wait_for_space(bytes.len(), declared, most)).await?;
                 buffer.push(&bytes)?;
                 pace.earn(bytes.len());
             }
@@ -146,35 +137,6 @@ impl From<hyper::Error> for Unread {
                 Objection::new(Reason::MalformedRequest, "its chunks or trailers are not well-formed").into()
             }
             _ => Unread::PeerLeft,
-        }
-    }
-}
-
-impl Body for Outgoing {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        Poll::Ready(match self.get_mut() {
-            Outgoing::Whole(whole) if whole.bytes.is_empty() => {
-                whole.trailers.take().map(Frame::trailers).map(Ok)
-            }
-            Outgoing::Whole(whole) => Some(Ok(Frame::data(std::mem::take(&mut whole.bytes)))),
-            Outgoing::Stream(frames) => match ready!(frames.poll_recv(cx)) {
-                Some(frame) => frame.map(Ok),
-                None => Some(Err(io::ErrorKind::ConnectionAborted.into())),
-            },
-        })
-    }
-
-    fn is_end_stream(&self) -> bool {
-        matches!(self, Outgoing::Whole(Whole { bytes, trailers: None }) if bytes.is_empty())
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match self {
-            Outgoing::Whole(whole) => SizeHint::with_exact(whole.bytes.len() as u64),
-            Outgoing::Stream(_) => SizeHint::default(),
         }
     }
 }

@@ -15,10 +15,9 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
-use super::body::Outgoing;
 use super::case::Case;
 use super::exchange::Stop;
-use super::server::MAX_BUFFER;
+use super::upload::Outgoing;
 use super::wire::{Socket, Wire};
 use crate::inspect::Objection;
 use crate::policy_file::FileAccess;
@@ -28,9 +27,17 @@ use crate::trust;
 const ROOTS_FRESH_FOR: Duration = Duration::from_secs(60);
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_HEADERS: usize = 256;
-/// What the server may send ahead of the client's reading, on one stream and on all.
-const STREAM_WINDOW: u32 = 2 << 20;
+/// The most that hyper holds of a response's head, and of one request while the server is slow.
+const MAX_BUFFER: usize = 256 << 10;
+/// What an HTTP/2 server may send ahead of the client's reading, on all streams together.
 const CONNECTION_WINDOW: u32 = 16 << 20;
+
+/// What an HTTP/2 server may send ahead of the client's reading, on one stream.
+#[derive(Clone, Copy)]
+pub(super) enum Window {
+    Small,
+    Large,
+}
 
 pub(super) enum Sender {
     Http1(http1::SendRequest<Outgoing>),
@@ -40,15 +47,28 @@ pub(super) enum Sender {
 /// Settings without and with an offer of HTTP/2. They share their roots and their sessions to resume.
 type Configs = [Arc<ClientConfig>; 2];
 
-pub(super) async fn connect(case: &Case, offer_http2: bool) -> Result<Sender, Stop> {
+impl Window {
+    pub(super) fn bytes(self) -> u32 {
+        match self {
+            Window::Small => 64 << 10,
+            Window::Large => 2 << 20,
+        }
+    }
+}
+
+/// Offers HTTP/2 if it is given a window for that.
+pub(super) async fn connect(case: &Case, http2: Option<Window>) -> Result<Sender, Stop> {
     let link = &case.link;
-    let place = link.room.upstream().map_err(|objection| case.deny(objection))?;
-    let socket = Socket::new(link.upstream.dial(&link.session).await?, Vec::new());
-    let (wire, is_http2) =
-        if link.tls { secure(case, socket, offer_http2).await? } else { (Wire::new(socket), false) };
-    if is_http2 {
+    let place = link.room.upstream().await.map_err(|objection| case.deny(objection))?;
+    let socket = Socket::new(link.upstream.dial(&link.session).await?, Vec::new(), &link.room);
+    let (wire, is_http2) = if link.tls {
+        secure(case, socket, http2.is_some()).await?
+    } else {
+        (Wire::new(socket, &link.room), false)
+    };
+    if let Some(window) = http2.filter(|_| is_http2) {
         let (sender, connection) = http2::Builder::new(link.tasks.clone())
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(window.bytes())
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_BUFFER as u32)
             .max_send_buf_size(MAX_BUFFER)
@@ -98,7 +118,7 @@ async fn secure(case: &Case, socket: Socket, offer_http2: bool) -> Result<(Wire,
     match tokio::time::timeout(HANDSHAKE_WITHIN, handshake).await.map_err(io::Error::from)? {
         Ok(stream) => {
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok((Wire::new(stream), is_http2))
+            Ok((Wire::new(stream, &case.link.room), is_http2))
         }
         Err(error) => Err(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {

@@ -30,7 +30,8 @@ pub(super) async fn request(
     if shape != Shape::Whole {
         case.heed(takes_streams(case))?;
     }
-    let mut plain = match room.aside(|| decoded(case, head, &body.bytes)).await {
+    let decode = || room.aside(|| decoded(case, head, &body.bytes));
+    let mut plain = match room.retry_when_free(case.most_bytes(), decode).await {
         Ok(plain) => plain,
         Err(objection) => case.heed(Err(objection)).map(|()| Bytes::new())?,
     };
@@ -42,7 +43,7 @@ pub(super) async fn request(
         room.aside(|| rewrite(case, head, &mut plain, exchange.as_mut())).await?;
         if plain != sent {
             head.headers.remove(CONTENT_ENCODING);
-            body.bytes = plain;
+            body.bytes = room.adopt(plain).map_err(|objection| case.deny(objection))?;
         }
         Ok(())
     };

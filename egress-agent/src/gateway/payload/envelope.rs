@@ -1,6 +1,5 @@
 //! gRPC's framing: each message follows a flag for compression and four bytes of length.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,10 +14,18 @@ pub(super) const GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encod
 const PREFIX: usize = 5;
 
 /// One whole message, with its prefix.
-pub(super) struct Message(Bytes);
+#[derive(Clone)]
+pub(super) struct Message {
+    wire: Bytes,
+    /// The call's `grpc-encoding`.
+    coding: Option<Arc<str>>,
+}
 
 /// Gathers messages from pieces of any size.
-pub(super) struct Splitter(Buffer);
+pub(super) struct Splitter {
+    buffer: Buffer,
+    coding: Option<Arc<str>>,
+}
 
 impl Message {
     /// The prefix of a message that is not compressed.
@@ -28,57 +35,87 @@ impl Message {
     }
 
     pub(super) fn wire(&self) -> &Bytes {
-        &self.0
+        &self.wire
     }
 
     pub(super) fn payload(&self) -> &[u8] {
-        &self.0[PREFIX..]
+        &self.wire[PREFIX..]
     }
 
-    /// The payload, decompressed by the call's `grpc-encoding` if its flag says so.
-    pub(super) fn plain(&self, coding: Option<&str>, most: usize) -> Result<Cow<'_, [u8]>, Objection> {
-        if self.0[0] == 0 {
-            return Ok(self.payload().into());
+    pub(super) fn is_compressed(&self) -> bool {
+        self.wire[0] != 0
+    }
+
+    /// The payload, decompressed if its flag says so.
+    pub(super) fn plain(&self, room: &Room, most: usize) -> Result<Bytes, Objection> {
+        if !self.is_compressed() {
+            return Ok(self.wire.slice(PREFIX..));
         }
-        let decode = || {
-            let (mut decoder, mut plain) =
-                (Decoder::new(Some(coding.ok_or(DecodeError::UnknownCoding)?))?, Vec::new());
-            decoder.feed(self.payload(), most, |block| plain.extend_from_slice(block))?;
-            decoder.finish().map(|()| plain.into())
+        let (mut plain, mut kept) = (room.buffer(), Ok(()));
+        let mut decode = || {
+            let mut decoder = Decoder::new(Some(self.coding.as_deref().ok_or(DecodeError::UnknownCoding)?))?;
+            decoder.feed(self.payload(), most, |block| {
+                if kept.is_ok() {
+                    kept = plain.push(block);
+                }
+            })?;
+            decoder.finish()
         };
         decode().map_err(|error| {
             let kind = if error == DecodeError::TooLarge { Kind::DecodedTooLarge } else { Kind::Undecodable };
             Objection::of(&Finding { kind, encodings: Vec::new(), offset: 0 }).within("a message")
-        })
+        })?;
+        kept.map(|()| plain.take())
     }
 }
 
 impl Splitter {
-    pub(super) fn new(room: &Arc<Room>) -> Splitter {
-        Splitter(room.buffer())
+    pub(super) fn new(room: &Room, coding: Option<String>) -> Splitter {
+        Splitter { buffer: room.buffer(), coding: coding.map(Arc::from) }
     }
 
     pub(super) fn has_begun(&self) -> bool {
-        self.0.len() > 0
+        self.buffer.len() > 0
+    }
+
+    /// The length of the message that has begun, with its prefix, and how much of that has yet to come.
+    pub(super) fn unfinished(&self) -> Option<(usize, usize)> {
+        let [_, length @ ..] = *self.buffer.as_ref().first_chunk::<PREFIX>()?;
+        let total = PREFIX + u32::from_be_bytes(length) as usize;
+        Some((total, total - self.buffer.len()))
+    }
+
+    /// Waits until [`Splitter::next`] has the memory to take what it needs of `piece`.
+    pub(super) async fn wait_for_space(&mut self, piece: &mut Bytes, most: usize) -> Result<(), Objection> {
+        let prefix = PREFIX.saturating_sub(self.buffer.len()).min(piece.len());
+        self.buffer.wait_for_space(prefix, None, most).await?;
+        let Some((total, missing)) = self.begin(piece, most)? else { return Ok(()) };
+        self.buffer.wait_for_space(missing.min(piece.len()), Some(total), most).await
     }
 
     /// Takes from `piece` until a message is whole. `None` means that all of `piece` was not enough.
     pub(super) fn next(&mut self, piece: &mut Bytes, most: usize) -> Result<Option<Message>, Objection> {
+        let Some((total, _)) = self.begin(piece, most)? else { return Ok(None) };
+        self.fill(piece, total)?;
+        let is_whole = self.buffer.len() == total;
+        Ok(is_whole.then(|| Message { wire: self.buffer.take(), coding: self.coding.clone() }))
+    }
+
+    /// Takes and checks the prefix, unless that is done, and returns [`Splitter::unfinished`].
+    fn begin(&mut self, piece: &mut Bytes, most: usize) -> Result<Option<(usize, usize)>, Objection> {
         self.fill(piece, PREFIX)?;
-        let Some(&[flag, ref length @ ..]) = self.0.as_ref().first_chunk::<PREFIX>() else { return Ok(None) };
-        let length = u32::from_be_bytes(*length) as usize;
-        if flag > 1 {
-            return Err(Objection::new(Reason::MalformedRequest, "it is not framed as gRPC"));
-        } else if length > most {
-            return Err(Objection::too_large(most));
+        match self.unfinished() {
+            Some(_) if self.buffer.as_ref()[0] > 1 => {
+                Err(Objection::new(Reason::MalformedRequest, "it is not framed as gRPC"))
+            }
+            Some((total, _)) if total - PREFIX > most => Err(Objection::too_large(most)),
+            unfinished => Ok(unfinished),
         }
-        self.fill(piece, PREFIX + length)?;
-        Ok((self.0.len() == PREFIX + length).then(|| Message(self.0.take())))
     }
 
     fn fill(&mut self, piece: &mut Bytes, total: usize) -> Result<(), Objection> {
-        let wanted = total.saturating_sub(self.0.len()).min(piece.len());
-        self.0.push(&piece.split_to(wanted))
+        let wanted = total.saturating_sub(self.buffer.len()).min(piece.len());
+        self.buffer.push(&piece.split_to(wanted))
     }
 }
 
@@ -91,7 +128,7 @@ mod tests {
         let payloads: [&[u8]; 3] = [b"first", b"", b"the third"];
         let stream = payloads.map(|payload| [&Message::prefix(payload.len()), payload].concat()).concat();
         for size in 1..=stream.len() {
-            let (mut splitter, mut got) = (Splitter::new(&Room::of("envelope")), Vec::new());
+            let (mut splitter, mut got) = (Splitter::new(&Room::of("envelope"), None), Vec::new());
             for mut piece in stream.chunks(size).map(Bytes::copy_from_slice) {
                 while let Some(message) = splitter.next(&mut piece, 9).unwrap() {
                     got.push(message.payload().to_vec());

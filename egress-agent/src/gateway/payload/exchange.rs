@@ -1,20 +1,24 @@
 //! One request from start to end: read, judge, record, send, and pass the response back.
 
+use std::fmt::{self, Display};
 use std::io;
 use std::sync::Arc;
 
 use http::header::EXPECT;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{Request, Response, StatusCode, Version};
+use hyper::body::{Body, Incoming};
 
 use super::answer::{Denial, bad_gateway};
-use super::body::{self, Outgoing, Unread};
+use super::body::{self, Unread};
 use super::case::Case;
 use super::head::{self, Shape};
 use super::link::Link;
 use super::reply::Reply;
-use super::{content, grpc, mcp, origin, response, websocket};
+use super::room::Slot;
+use super::server::CLIENT_WINDOW;
+use super::upload::{Judged, Original, Outgoing, Payload, Renewal};
+use super::{grpc, mcp, origin, range, response, tokens, websocket};
 use crate::inspect::Objection;
 
 /// Why a request gets no response from its server.
@@ -38,29 +42,47 @@ pub(super) async fn answer(link: Arc<Link>, request: Request<Incoming>) -> io::R
     }
 }
 
-/// Adds the credential and sends a request that is on record.
-pub(super) async fn send(case: &Case, mut head: Parts, body: Outgoing) -> Result<Response<Reply>, Stop> {
+/// Adds the credential, sends a request that is on record, and puts the filters on its response.
+pub(super) async fn send(
+    case: &Case,
+    renewal: Renewal,
+    mut head: Parts,
+    payload: Payload,
+) -> Result<Response<Reply>, Stop> {
     if let Some(key) = case.key.as_ref().filter(|_| case.link.tls) {
         head.headers.insert(&key.header, key.value.clone());
     }
-    response::ask_for_readable(case, &mut head.headers);
-    origin::send(case, head, body).await
+    let asks_for_token =
+        matches!(&payload, Payload::Whole(body) if tokens::asks_for_token(&head, &body.bytes));
+    if case.key.is_some() || asks_for_token {
+        response::ask_for_readable(&mut head.headers);
+    }
+    let window = case.key.as_ref().map(|key| range::widen(&mut head, key.echoes.longest_echo()));
+    let body = Outgoing::new(payload, renewal.clearance());
+    let response = tokio::select! {
+        biased;
+        denial = renewal.until_refused(case) => return Err(denial.into()),
+        response = origin::send(case, renewal.clearance(), head, body) => response?,
+    };
+    let mut response = response::filter(case, response)?;
+    if asks_for_token {
+        response.body_mut().filter(&case.link.room, tokens::OAuthResponse::new(&case.link));
+    }
+    if let Some(window) = window {
+        window.narrow(&case.link.room, &mut response)?;
+    }
+    Ok(response)
 }
 
 async fn carry(
     link: Arc<Link>,
     shape: Result<Shape, Objection>,
-    mut head: Parts,
+    head: Parts,
     mut body: Incoming,
 ) -> Result<Response<Reply>, Stop> {
     let waits_to_send = head.headers.contains_key(EXPECT);
-    let opened = Case::open(link, Some(head.method.to_string()), Some(head.uri.path().into()));
-    let opened =
-        opened.and_then(|case| match shape.and_then(|shape| Ok((shape, case.link.room.request()?))) {
-            Ok((shape, place)) => Ok((case, shape, place)),
-            Err(objection) => Err(case.deny(objection)),
-        });
-    let (mut case, shape, place) = match opened {
+    let window = open_window(&head, &body);
+    let (mut case, shape, mut slot) = match open(link, shape, &head, window).await {
         Ok(opened) => opened,
         Err(denial) if waits_to_send => return Err(denial.into()),
         Err(denial) => {
@@ -73,28 +95,60 @@ async fn carry(
     let mut response = if shape == Shape::Grpc {
         Box::pin(grpc::call(case, head, body)).await?
     } else {
-        let mut whole =
+        let body =
             body::read(&mut case, &mut body, waits_to_send).await.map_err(|why| Stop::unread(&case, why))?;
-        answering = Some(case.link.half_close.asked());
-        let upgrade = head.extensions.remove().filter(|_| shape == Shape::WebSocket);
-        case.refresh()?;
-        let mcp = content::request(&mut case, shape, &mut head, &mut whole).await?;
-        head::set_length(&mut head, &whole);
-        if let Some(client) = upgrade {
-            Box::pin(websocket::open(case, head, whole, client)).await?
-        } else {
-            case.allow().map_err(|denial| mcp::explain(mcp.as_ref(), denial))?;
-            let response = send(&case, head, Outgoing::Whole(whole)).await?;
-            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                return Err(io::Error::other("it switched protocols unasked").into());
-            }
-            let mut response = response::filter(&case, response)?;
-            mcp.map_or(Ok(()), |mcp| mcp.filter(&case, &mut response))?;
-            response
+        slot.release(window);
+        answering = Some(half_close.asked());
+        let mut original = Original { shape, head, body, message: None };
+        match original.head.extensions.remove().filter(|_| shape == Shape::WebSocket) {
+            Some(client) => Box::pin(websocket::open(case, original, client)).await?,
+            None => request(case, original).await?,
         }
     };
     half_close.answer_begins();
-    response.body_mut().keep((place, answering));
+    response.body_mut().keep(answering);
+    response.body_mut().keep_until_written(slot);
+    Ok(response)
+}
+
+/// Finds the request's rule, and waits for its turn.
+async fn open(
+    link: Arc<Link>,
+    shape: Result<Shape, Objection>,
+    head: &Parts,
+    window: usize,
+) -> Result<(Case, Shape, Slot), Denial> {
+    let case = Case::open(link, Some(head.method.to_string()), Some(head.uri.path().into()))?;
+    let shape = shape.map_err(|objection| case.deny(objection))?;
+    let slot = case.link.room.request(head::size(head) + window).await;
+    let slot = slot.map_err(|objection| case.deny(objection))?;
+    Ok((case, shape, slot))
+}
+
+/// How much of its body an HTTP/2 client can send before any of it is read.
+fn open_window(head: &Parts, body: &Incoming) -> usize {
+    if head.version != Version::HTTP_2 || body.is_end_stream() {
+        return 0;
+    }
+    body.size_hint().upper().unwrap_or(u64::MAX).min(CLIENT_WINDOW.into()) as usize
+}
+
+/// Carries a request that is no stream.
+async fn request(mut case: Case, original: Original) -> Result<Response<Reply>, Stop> {
+    let Judged { mut head, body, mcp } = original.judge(&mut case).await?;
+    head::set_length(&mut head, &body);
+    let flow = case.allow_request().map_err(|denial| mcp::explain(mcp.as_ref(), denial))?;
+    let renewal = Renewal::new(&case, original, body.bytes.clone());
+    let answered = send(&case, renewal, head, Payload::Whole(body)).await.and_then(|mut response| {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return Err(io::Error::other("it switched protocols unasked").into());
+        }
+        mcp.map_or(Ok(()), |mcp| mcp.filter(&case, &mut response))?;
+        Ok(response)
+    });
+    let mut response = answered.inspect_err(|stop| flow.fail(stop))?;
+    flow.answered(response.status().as_u16());
+    response.body_mut().count_toward(Arc::new(flow), &case.link.tasks);
     Ok(response)
 }
 
@@ -103,6 +157,15 @@ impl Stop {
         match why {
             Unread::Refused(objection) => case.deny(objection).into(),
             Unread::PeerLeft => Stop::Cut(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+}
+
+impl Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Stop::Denied(denial) => denial.fmt(f),
+            Stop::Failed(error) | Stop::Cut(error) => error.fmt(f),
         }
     }
 }

@@ -118,6 +118,7 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
                 if length == 0 {
                     return Err(Unread::PeerLeft);
                 }
+                pace.excuse(content.wait_for_space(length, is_final.then_some(end), most)).await?;
                 content.push(&arrived[..length])?;
                 self.stream.consume(length);
                 pace.earn(length);

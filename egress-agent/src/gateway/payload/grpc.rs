@@ -14,55 +14,87 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use tokio::sync::{mpsc, oneshot};
 
-use super::body::{Outgoing, Unread, Whole, sha256};
+use super::body::{Unread, Whole, sha256};
 use super::case::Case;
 use super::envelope::{GRPC_ENCODING, Message, Splitter};
 use super::exchange::{self, Stop};
 use super::head::{self, Shape};
+use super::judge;
 use super::pace::Pace;
 use super::reply::Reply;
-use super::{judge, response};
+use super::upload::{Judged, Original, PIECE, Payload, Renewal};
 use crate::daemon::Flow;
 use crate::inspect::Objection;
 
 /// A call that has sent nothing after this long is one in which the server speaks first.
 const FIRST_MESSAGE_WITHIN: Duration = Duration::from_millis(250);
 
-pub(super) async fn call(mut case: Case, mut head: Parts, body: Incoming) -> Result<Response<Reply>, Stop> {
-    let (splitter, coding) = (Splitter::new(&case.link.room), head::codings(&head.headers, GRPC_ENCODING));
-    let mut client =
-        Client { body, unread: Bytes::new(), trailers: None, has_ended: false, splitter, coding };
-    super::content::request(&mut case, Shape::Grpc, &mut head, &mut Whole::default()).await?;
-    let mut first = Bytes::new();
+pub(super) async fn call(mut case: Case, head: Parts, body: Incoming) -> Result<Response<Reply>, Stop> {
+    let splitter = Splitter::new(&case.link.room, head::codings(&head.headers, GRPC_ENCODING));
+    let mut client = Client { body, unread: Bytes::new(), trailers: None, has_ended: false, splitter };
+    let mut message = None;
     if let Ok(begun) = tokio::time::timeout(FIRST_MESSAGE_WITHIN, client.wait()).await {
         begun.map_err(|why| Stop::unread(&case, why))?;
-        first = client.judged(&mut case).await?.unwrap_or_default();
+        message = client.next(&mut case).await?;
     }
+    let original = Original { shape: Shape::Grpc, head, body: Whole::default(), message: message.clone() };
+    let Judged { head, body, .. } = original.judge(&mut case).await?;
     let flow = Arc::new(case.allow_stream()?);
+    let renewal = Renewal::new(&case, original, body.bytes.clone());
     let (refuse, mut refused) = oneshot::channel();
-    let body = if client.is_finished() {
-        Outgoing::Whole(Whole { bytes: first, trailers: None })
+    let payload = if client.is_finished() {
+        drop(message);
+        Payload::Whole(body)
     } else {
+        drop(body);
         let (frames, stream) = mpsc::channel(1);
-        let (call, flow) = (case.next()?, flow.clone());
+        let (call, flow) = (case.clone(), flow.clone());
         case.link.tasks.spawn(async move {
             let outcome = tokio::select! {
                 () = frames.closed() => Ok(()),
-                outcome = client.pump(first, &call, &flow, &frames) => outcome,
+                outcome = client.pump(message, call, &flow, &frames) => outcome,
             };
             // Before `frames` is dropped, which resets the server's stream.
             if let Err(Stop::Denied(denial)) = outcome {
                 _ = refuse.send(denial);
             }
         });
-        Outgoing::Stream(stream)
+        Payload::Stream(stream)
     };
-    let mut response = match exchange::send(&case, head, body).await {
-        Ok(response) => response::filter(&case, response)?,
+    let mut response = match exchange::send(&case, renewal, head, payload).await {
+        Ok(response) => response,
         Err(stop) => return Err(refused.try_recv().map_or(stop, Stop::Denied)),
     };
-    response.body_mut().stream(flow, refused);
+    flow.answered(response.status().as_u16());
+    response.body_mut().count_toward(flow, &case.link.tasks);
+    response.body_mut().end_if_refused(refused);
     Ok(response)
+}
+
+type Frames = mpsc::Sender<Option<Frame<Bytes>>>;
+
+/// Judges a message by the rules in force, and again if they change before that is done.
+async fn judge_message(case: &mut Case, message: &Message) -> Result<(), Stop> {
+    loop {
+        case.refresh()?;
+        judge::grpc_message(case, message).await?;
+        if !case.is_stale() {
+            return Ok(());
+        }
+    }
+}
+
+/// Hands on a message that `case` has allowed. If the rules change meanwhile, they judge it before more leaves.
+async fn forward(mut case: Case, message: Message, frames: &Frames) -> Result<(), Stop> {
+    let mut rest = message.wire().clone();
+    while !rest.is_empty() {
+        let Ok(turn) = frames.reserve().await else { break };
+        if case.is_stale() {
+            judge_message(&mut case, &message).await?;
+        }
+        turn.send(Some(Frame::data(rest.split_to(rest.len().min(PIECE)))));
+    }
+    Ok(())
 }
 
 /// The client's half of a call.
@@ -72,25 +104,24 @@ struct Client {
     trailers: Option<HeaderMap>,
     has_ended: bool,
     splitter: Splitter,
-    coding: Option<String>,
 }
 
 impl Client {
+    /// `call` has allowed `first`.
     async fn pump(
         &mut self,
-        first: Bytes,
-        call: &Case,
+        first: Option<Message>,
+        call: Case,
         flow: &Flow,
-        frames: &mpsc::Sender<Option<Frame<Bytes>>>,
+        frames: &Frames,
     ) -> Result<(), Stop> {
-        let mut message = first;
+        if let Some(first) = first {
+            forward(call.clone(), first, frames).await?;
+        }
         loop {
-            if !message.is_empty() {
-                _ = frames.send(Some(Frame::data(message))).await;
-            }
-            self.wait().await.map_err(|why| Stop::unread(call, why))?;
+            self.wait().await.map_err(|why| Stop::unread(&call, why))?;
             let mut case = call.next()?;
-            let Some(next) = self.judged(&mut case).await? else {
+            let Some(message) = self.next(&mut case).await? else {
                 if let Some(trailers) = &self.trailers {
                     case.attempt.bytes = Some(head::fields_size(trailers) as u64);
                     judge::trailers(&mut case, trailers).await?;
@@ -99,26 +130,26 @@ impl Client {
                 _ = frames.send(self.trailers.take().map(Frame::trailers)).await;
                 return Ok(());
             };
+            judge_message(&mut case, &message).await?;
             case.allow_on(flow)?;
-            message = next;
+            forward(case, message, frames).await?;
         }
     }
 
-    /// The next message, if there is one, once it has passed. Its size and hash go in the case's record.
-    async fn judged(&mut self, case: &mut Case) -> Result<Option<Bytes>, Stop> {
+    /// The next message, if there is one. Its size and hash go in the case's record.
+    async fn next(&mut self, case: &mut Case) -> Result<Option<Message>, Stop> {
         let message = self.message(case.most_bytes()).await.map_err(|why| Stop::unread(case, why))?;
         let Some(message) = message else { return Ok(None) };
         case.attempt.bytes = Some(case.attempt.bytes.unwrap_or(0) + message.wire().len() as u64);
         case.attempt.payload_sha256 = Some(sha256(message.wire()));
-        case.refresh()?;
-        judge::grpc_message(case, &message, self.coding.as_deref()).await?;
-        Ok(Some(message.wire().clone()))
+        Ok(Some(message))
     }
 
     async fn message(&mut self, most: usize) -> Result<Option<Message>, Unread> {
         let mut pace = Pace::start();
         loop {
             pace.earn(self.unread.len());
+            pace.excuse(self.splitter.wait_for_space(&mut self.unread, most)).await?;
             match self.splitter.next(&mut self.unread, most)? {
                 None if !self.has_ended => pace.wait(self.wait()).await??,
                 None if self.splitter.has_begun() => {

@@ -1,8 +1,7 @@
 //! The verdict on a request, and on each later message of a stream. Nothing here sends or spends.
 
-use std::borrow::Cow;
-
-use egress_content::scan::{Kind, Part, mask};
+use bytes::Bytes;
+use egress_content::scan::{Kind, Part, Scanner, mask};
 use egress_policy::{Reason, Refusal, is_plain_path};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
 use http::request::Parts;
@@ -11,10 +10,11 @@ use http::{HeaderMap, HeaderName};
 use super::answer::Denial;
 use super::body::Whole;
 use super::case::{Case, MASKED};
-use super::content;
 use super::envelope::Message;
 use super::head::{self, Shape};
-use super::protobuf;
+use super::memory::is_busy;
+use super::tokens::{self, OAuthRequest};
+use super::{content, cookies, protobuf};
 use crate::inspect::{self, Objection, QUICK_BYTES};
 
 /// Headers by which frameworks let a request stand for one of another method or path.
@@ -35,14 +35,18 @@ pub(super) async fn request(
     head::tidy(head, shape);
     if let Some(key) = &case.key {
         head.headers.remove(&key.header);
+        cookies::drop_foreign(&case.link, &mut head.headers);
     }
     if let Err(objection) = head::same_host(head, &case.link) {
         case.heed(Err(objection))?;
         case.key = None;
     }
     // Scanned before the rules are asked, so that observe mode too keeps a customer's data off the record.
-    let path = head.uri.path().as_bytes();
-    let in_path = search(case, path.len(), |scan| scan.part("the path", Part::Path(path))).await;
+    let uri = head.uri.clone();
+    let look = move |scan: &Scan<'_>| {
+        scan.unless_issued(uri.path().as_bytes(), |path| scan.part("the path", Part::Path(path)))
+    };
+    let in_path = search(case, head.uri.path().len(), look).await;
     if in_path.as_ref().is_err_and(|objection| objection.refusal.reason == Reason::DataClass) {
         case.attempt.path = Some(MASKED.into());
     }
@@ -53,27 +57,31 @@ pub(super) async fn request(
     }
     case.heed(names(head))?;
     let size = case.attempt.bytes.unwrap_or(0) as usize;
-    let verdict = search(case, size, |scan| scan.request(head, body)).await;
+    let verdict = match search_at_once(case, size, |scan| scan.request(head, body)) {
+        Some(verdict) => verdict,
+        None => {
+            let (head, body) = (head.clone(), body.clone());
+            Box::pin(search_aside(case, move |scan| scan.request(&head, &body))).await
+        }
+    };
     case.heed(verdict)
 }
 
 /// Judges a WebSocket message.
-pub(super) async fn message(case: &mut Case, bytes: &[u8]) -> Result<(), Denial> {
-    let verdict = search(case, bytes.len(), |scan| {
-        scan.part("a message", Part::Message(bytes)).and_then(|()| content::message(scan.case, bytes))
+pub(super) async fn message(case: &mut Case, bytes: &Bytes) -> Result<(), Denial> {
+    let bytes = bytes.clone();
+    let verdict = search(case, bytes.len(), move |scan| {
+        scan.part("a message", Part::Message(&bytes)).and_then(|()| content::message(scan.case, &bytes))
     });
     let verdict = verdict.await;
     case.heed(verdict)
 }
 
-pub(super) async fn grpc_message(
-    case: &mut Case,
-    message: &Message,
-    coding: Option<&str>,
-) -> Result<(), Denial> {
-    let verdict = search(case, message.wire().len(), |scan| {
-        let plain = message.plain(coding, scan.max_decoded)?;
-        if let Cow::Owned(_) = plain {
+pub(super) async fn grpc_message(case: &mut Case, message: &Message) -> Result<(), Denial> {
+    let message = message.clone();
+    let verdict = search(case, message.wire().len(), move |scan| {
+        let plain = message.plain(&scan.case.link.room, scan.max_decoded)?;
+        if message.is_compressed() {
             scan.part("a message", Part::Message(message.payload()))?;
         }
         scan.part("a message", Part::Message(&plain))?;
@@ -85,7 +93,8 @@ pub(super) async fn grpc_message(
 }
 
 pub(super) async fn trailers(case: &mut Case, trailers: &HeaderMap) -> Result<(), Denial> {
-    let verdict = search(case, head::fields_size(trailers), |scan| scan.trailers(trailers)).await;
+    let trailers = trailers.clone();
+    let verdict = search(case, head::fields_size(&trailers), move |scan| scan.trailers(&trailers)).await;
     case.heed(verdict)
 }
 
@@ -129,17 +138,45 @@ fn names(head: &mut Parts) -> Result<(), Objection> {
 async fn search(
     case: &Case,
     size: usize,
-    look: impl Fn(&Scan<'_>) -> Result<(), Objection>,
+    look: impl Fn(&Scan<'_>) -> Result<(), Objection> + Clone + Send + 'static,
 ) -> Result<(), Objection> {
-    let max_decoded = inspect::max_payload(case.permit.scan());
-    if size <= QUICK_BYTES && case.inspector.rego().is_none() {
-        match case.link.room.at_once(|| look(&Scan { case, max_decoded: max_decoded.min(QUICK_BYTES) })) {
-            Some(Err(objection)) if objection.finding.as_deref() == Some(&Kind::DecodedTooLarge) => {}
-            Some(verdict) => return verdict,
-            None => {}
-        }
+    match search_at_once(case, size, &look) {
+        Some(verdict) => verdict,
+        None => Box::pin(search_aside(case, look)).await,
     }
-    case.link.room.aside(|| look(&Scan { case, max_decoded })).await
+}
+
+/// `None` if it takes more time or memory than there is at once.
+fn search_at_once(
+    case: &Case,
+    size: usize,
+    look: impl Fn(&Scan<'_>) -> Result<(), Objection>,
+) -> Option<Result<(), Objection>> {
+    if size > QUICK_BYTES || case.inspector.rego().is_some() {
+        return None;
+    }
+    let max_decoded = inspect::max_payload(case.permit.scan()).min(QUICK_BYTES);
+    match case.link.room.at_once(|| look(&Scan { case, max_decoded }))? {
+        Err(objection) if objection.finding.as_deref() == Some(&Kind::DecodedTooLarge) => None,
+        Err(objection) if is_busy(&objection) => None,
+        verdict => Some(verdict),
+    }
+}
+
+async fn search_aside(
+    case: &Case,
+    look: impl Fn(&Scan<'_>) -> Result<(), Objection> + Clone + Send + 'static,
+) -> Result<(), Objection> {
+    let (room, max_decoded) = (&case.link.room, inspect::max_payload(case.permit.scan()));
+    let scan = move || {
+        let (case, look) = (case.clone(), look.clone());
+        room.spawn_scan(move || look(&Scan { case: &case, max_decoded }))
+    };
+    room.retry_when_free(max_decoded, scan).await
+}
+
+fn is_secret(objection: &Objection) -> bool {
+    objection.refusal.reason == Reason::Secret
 }
 
 struct Scan<'a> {
@@ -153,16 +190,10 @@ impl Scan<'_> {
             self.part("the method", Part::Path(head.method.as_str().as_bytes()))?;
         }
         if let Some(query) = head.uri.query() {
-            self.part("the query", Part::Query(query.as_bytes()))?;
+            self.unless_issued(query.as_bytes(), |query| self.part("the query", Part::Query(query)))?;
         }
         for (header, value) in &head.headers {
-            let (name, value) = (header.as_str(), value.as_bytes());
-            // Where the gateway holds the key, a second one is the agent's way into another account.
-            let may_authenticate = self.case.key.is_none() || header == COOKIE;
-            self.part(
-                "a header",
-                if may_authenticate { Part::Header { name, value } } else { Part::Trailer { name, value } },
-            )?;
+            self.unless_issued(value.as_bytes(), |value| self.header(header, value))?;
         }
         if !body.bytes.is_empty() {
             let content_type =
@@ -170,12 +201,58 @@ impl Scan<'_> {
             let codings = head::codings(&head.headers, CONTENT_ENCODING);
             // S3's clients name their framing as a coding, though it leaves the data in the clear.
             let content_encoding = codings.as_deref().filter(|codings| *codings != "aws-chunked");
-            self.part(
-                "the body",
-                Part::Body { bytes: &body.bytes, content_type: content_type.as_deref(), content_encoding },
-            )?;
+            let content_type = content_type.as_deref();
+            let look =
+                |bytes: &[u8]| self.part("the body", Part::Body { bytes, content_type, content_encoding });
+            look(&body.bytes).or_else(|objection| {
+                let takes_unknown = self.case.key.is_none();
+                let read = || OAuthRequest::read(&self.case.link, head, &body.bytes, takes_unknown);
+                let oauth = is_secret(&objection).then(read).flatten().ok_or(objection)?;
+                for token in &oauth.unknown {
+                    self.authentication("the body", "authorization", token)?;
+                }
+                look(&oauth.rest)
+            })?;
         }
         body.trailers.iter().try_for_each(|trailers| self.trailers(trailers))
+    }
+
+    fn header(&self, header: &HeaderName, value: &[u8]) -> Result<(), Objection> {
+        let name = header.as_str();
+        // Where the gateway holds the key, a second one is the agent's way into another account.
+        if Scanner::authenticates(name) && (self.case.key.is_none() || header == COOKIE) {
+            self.authentication("a header", name, value)
+        } else {
+            self.part("a header", Part::Trailer { name, value })
+        }
+    }
+
+    /// Searches a value with which the request authenticates itself.
+    fn authentication(&self, place: &str, name: &str, value: &[u8]) -> Result<(), Objection> {
+        let host = self.case.link.host.as_str();
+        let is_listed = self.case.permit.rule().is_some_and(|rule| !rule.contains('*'));
+        self.part(place, Part::Header { name, value, host, is_listed }).map_err(|mut objection| {
+            if let (Some(Kind::Secret(kind)), Some(detail)) =
+                (objection.finding.as_deref(), &mut objection.detail)
+                && *kind != "private-key"
+            {
+                *detail +=
+                    &format!("; if this host takes it, its rule needs `credential` or `may_carry: [{kind}]`");
+            }
+            objection
+        })
+    }
+
+    /// If `look` finds a secret, it looks again without the tokens that this host issued.
+    fn unless_issued(
+        &self,
+        text: &[u8],
+        look: impl Fn(&[u8]) -> Result<(), Objection>,
+    ) -> Result<(), Objection> {
+        look(text).or_else(|objection| {
+            let rest = is_secret(&objection).then(|| tokens::without_issued(&self.case.link, text));
+            look(&rest.flatten().ok_or(objection)?)
+        })
     }
 
     fn trailers(&self, trailers: &HeaderMap) -> Result<(), Objection> {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use egress_policy::{Decision, HostName};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::half_close::HalfClose;
+use super::issued::Issued;
 use super::origin::Origin;
 use super::room::Room;
 use super::tasks::Tasks;
@@ -25,6 +27,9 @@ pub(super) struct Link {
     pub(super) origin: Origin,
     pub(super) half_close: HalfClose,
     pub(super) room: Arc<Room>,
+    pub(super) issued: Arc<Issued>,
+    /// Fires when the sandbox's rules have been replaced.
+    pub(super) rules_changed: watch::Sender<()>,
     /// Whatever can reach the server runs here.
     pub(super) tasks: Tasks,
     /// What takes over the connection once it has stopped speaking HTTP.

@@ -2,6 +2,9 @@
 //!
 //! None is made until a request has been allowed. HTTP/2 is offered only for a client that speaks it; if
 //! the server then declines, each of the client's streams gets an HTTP/1.1 connection.
+//!
+//! An HTTP/2 server may send a whole window ahead of the client's reading. A request for which the memory of
+//! a large window is not free goes on a second connection, whose windows are small.
 
 use std::error::Error;
 use std::io;
@@ -15,12 +18,13 @@ use http::{Request, Response, Version};
 use hyper::client::conn::{http1, http2};
 use parking_lot::Mutex;
 
-use super::body::{Outgoing, Whole};
+use super::body::Whole;
 use super::case::Case;
-use super::connect::{Sender, connect};
+use super::connect::{Sender, Window, connect};
 use super::exchange::Stop;
 use super::head;
 use super::reply::Reply;
+use super::upload::{Clearance, Outgoing, Payload};
 
 const MAX_IDLE: usize = 32;
 const MAX_TRIES: usize = 5;
@@ -38,7 +42,8 @@ pub(super) struct Origin {
 struct Pool {
     /// The rule's `ca` when these were verified.
     ca: Option<PathBuf>,
-    shared: Option<http2::SendRequest<Outgoing>>,
+    /// One for each [`Window`].
+    shared: [Option<http2::SendRequest<Outgoing>>; 2],
     idle: Vec<http1::SendRequest<Outgoing>>,
     declined_http2: bool,
 }
@@ -50,27 +55,44 @@ struct Lease {
     pool: Arc<Mutex<Pool>>,
 }
 
-pub(super) async fn send(case: &Case, mut head: Parts, mut body: Outgoing) -> Result<Response<Reply>, Stop> {
+pub(super) async fn send(
+    case: &Case,
+    clearance: &Clearance,
+    mut head: Parts,
+    mut body: Outgoing,
+) -> Result<Response<Reply>, Stop> {
+    let origin = &case.link.origin;
+    let wants_http2 = head.version == Version::HTTP_2 && !origin.pool.lock().declined_http2;
+    let mut memory = case.link.room.windows.charge();
+    let is_large = wants_http2 && memory.try_grow_to(Window::Large.bytes() as usize, 0);
+    let window = if is_large { Window::Large } else { Window::Small };
     let mut tries = 1;
     loop {
-        let (sender, is_new) = case.link.origin.sender(case, head.version == Version::HTTP_2).await?;
+        let (sender, is_new) = origin.sender(case, wants_http2, window).await?;
+        clearance.wait().await.map_err(Stop::Cut)?;
+        let is_http2 = matches!(sender, Sender::Http2(_));
         // A server may close a connection just as a request sets out on it.
-        let copy = match &body {
-            Outgoing::Whole(whole) if !is_new && tries < MAX_TRIES => Some((head.clone(), whole.clone())),
+        let copy = match body.payload() {
+            Payload::Whole(whole) if !is_new && tries < MAX_TRIES => Some((head.clone(), whole.clone())),
             _ => None,
         };
         let is_idempotent = head.method.is_idempotent();
         let error = match send_on(case, sender, head, body).await? {
-            Ok(response) => return Ok(response),
+            Ok(mut response) => {
+                if is_http2 {
+                    response.body_mut().keep(memory);
+                }
+                return Ok(response);
+            }
             Err(error) => error,
         };
         if was_not_taken(&error) {
             // It may linger for its other streams, but takes no new one.
-            case.link.origin.pool.lock().shared = None;
+            origin.pool.lock().shared[window as usize] = None;
         }
         match copy {
             Some((same_head, whole)) if was_not_taken(&error) || (is_idempotent && !error.is_parse()) => {
-                (head, body, tries) = (same_head, Outgoing::Whole(whole), tries + 1);
+                (head, body, tries) = (same_head, Outgoing::new(Payload::Whole(whole), clearance), tries + 1);
             }
             _ if error.is_parse() => return Err(Stop::Failed(io::Error::other(error))),
             _ => return Err(Stop::Cut(io::Error::other(error))),
@@ -84,9 +106,9 @@ async fn send_on(
     mut head: Parts,
     body: Outgoing,
 ) -> io::Result<hyper::Result<Response<Reply>>> {
-    let has_trailers = matches!(body, Outgoing::Whole(Whole { trailers: Some(_), .. }));
+    let has_trailers = matches!(body.payload(), Payload::Whole(Whole { trailers: Some(_), .. }));
     head::translate(&mut head, matches!(sender, Sender::Http2(_)), has_trailers).map_err(io::Error::other)?;
-    let is_stream = matches!(body, Outgoing::Stream(_));
+    let is_stream = matches!(body.payload(), Payload::Stream(_));
     let request = Request::from_parts(head, body);
     Ok(match sender {
         Sender::Http2(mut sender) => {
@@ -115,25 +137,29 @@ fn was_not_taken(error: &hyper::Error) -> bool {
 
 impl Origin {
     /// A connection for one request, and whether it is the first to use it.
-    async fn sender(&self, case: &Case, wants_http2: bool) -> Result<(Sender, bool), Stop> {
-        if let Some(sender) = self.reuse(case).await {
+    async fn sender(&self, case: &Case, wants_http2: bool, window: Window) -> Result<(Sender, bool), Stop> {
+        if let Some(sender) = self.reuse(case, window).await {
             return Ok((sender, false));
         }
         let mut turn = None;
         if wants_http2 && !self.pool.lock().declined_http2 {
             turn = Some(self.dialling.lock().await);
-            if let Some(sender) = self.reuse(case).await {
+            if let Some(sender) = self.reuse(case, window).await {
                 return Ok((sender, false));
             }
             turn.take_if(|_| self.pool.lock().declined_http2);
         }
-        let connected =
-            case.link.tasks.end.run_until_cancelled(Box::pin(connect(case, turn.is_some()))).await;
+        let connected = case
+            .link
+            .tasks
+            .end
+            .run_until_cancelled(Box::pin(connect(case, turn.as_ref().map(|_| window))))
+            .await;
         let sender = connected.ok_or_else(|| case.deny(Refusal::from(Reason::Revoked).into()))??;
         let mut pool = self.pool.lock();
         match &sender {
             Sender::Http2(shared) if pool.ca == case.permit.payload().ca => {
-                pool.shared = Some(shared.clone())
+                pool.shared[window as usize] = Some(shared.clone())
             }
             Sender::Http2(_) => {}
             Sender::Http1(_) => pool.declined_http2 = true,
@@ -142,14 +168,16 @@ impl Origin {
         Ok((sender, is_own))
     }
 
-    async fn reuse(&self, case: &Case) -> Option<Sender> {
+    async fn reuse(&self, case: &Case, window: Window) -> Option<Sender> {
         loop {
             let mut idle = {
                 let (mut pool, ca) = (self.pool.lock(), &case.permit.payload().ca);
                 if pool.ca != *ca {
                     *pool = Pool { ca: ca.clone(), ..Pool::default() };
                 }
-                if let Some(shared) = pool.shared.as_ref().filter(|shared| !shared.is_closed()) {
+                if let Some(shared) =
+                    pool.shared[window as usize].as_ref().filter(|shared| !shared.is_closed())
+                {
                     return Some(Sender::Http2(shared.clone()));
                 }
                 pool.idle.pop()?

@@ -34,6 +34,14 @@ impl Pace {
         timeout_at(self.0, next).await.map_err(|_| too_slow())
     }
 
+    /// Stops the clock while it is the gateway that keeps the sender waiting.
+    pub(super) async fn excuse<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let output = wait.await;
+        self.0 += began.elapsed();
+        output
+    }
+
     pub(super) fn earn(&mut self, bytes: usize) {
         let earned = PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX));
         self.0 = (self.0 + earned).min(Instant::now() + PATIENCE);

@@ -14,11 +14,17 @@ use tokio::time::Sleep;
 use tokio_util::sync::PollSemaphore;
 
 use super::answer::Denial;
-use super::room::Room;
+use super::room::{Room, Slot};
+use super::tasks::Tasks;
 use crate::daemon::Flow;
+use crate::inspect::Objection;
 
 /// hyper drops what it has not yet written when a body fails, so a failure waits this long.
 const FLUSH_BEFORE_FAILING: Duration = Duration::from_millis(50);
+/// A request's slot pays for what filters make of a piece, up to this size.
+const FREE_OUTPUT: usize = 32 << 10;
+
+type MemoryWait = Pin<Box<dyn Future<Output = Result<(), Objection>> + Send>>;
 
 /// Reads or changes a body. After an error the client gets no more of it, and sees it cut short.
 pub(super) trait Filter: Send {
@@ -30,6 +36,11 @@ pub(super) trait Filter: Send {
 
     /// Whether it may take long enough to hold up other connections.
     fn is_slow(&self) -> bool;
+
+    /// How much payload memory should be free before it is fed `incoming` bytes. Until then the response waits.
+    fn memory_needed(&self, incoming: usize) -> usize {
+        2 * incoming
+    }
 }
 
 #[derive(Default)]
@@ -42,9 +53,27 @@ pub(super) struct Reply {
     trailers: Option<HeaderMap>,
     failure: Option<(Pin<Box<Sleep>>, io::Error)>,
     filters: Vec<Box<dyn Filter>>,
-    turns: Option<PollSemaphore>,
-    stream: Option<(Arc<Flow>, oneshot::Receiver<Denial>)>,
+    /// Only if some filter is slow.
+    turns: Option<(PollSemaphore, Arc<Room>)>,
+    memory_wait: Option<MemoryWait>,
+    /// What the body's bytes count toward.
+    flow: Option<CloseLater>,
+    /// Brings the denial of a later message of a gRPC call.
+    refused: Option<oneshot::Receiver<Denial>>,
     kept: Vec<Box<dyn Send>>,
+    slot: Option<Arc<Slot>>,
+}
+
+/// Puts off the `close` record until the connection has written the response, so no client waits for it.
+struct CloseLater {
+    flow: Option<Arc<Flow>>,
+    tasks: Tasks,
+}
+
+/// A piece that the HTTP library may hold long after the body has ended, if the client does not read.
+struct Unwritten {
+    data: Bytes,
+    _slot: Arc<Slot>,
 }
 
 #[derive(Default)]
@@ -64,21 +93,33 @@ impl Reply {
     }
 
     /// Adds a filter after the others. If it changes the length, `Content-Length` has to go.
-    pub(super) fn filter(&mut self, room: &Room, filter: impl Filter + 'static) {
+    pub(super) fn filter(&mut self, room: &Arc<Room>, filter: impl Filter + 'static) {
         if filter.is_slow() {
-            self.turns = Some(PollSemaphore::new(room.filtering.clone()));
+            self.turns = Some((PollSemaphore::new(room.filtering.clone()), room.clone()));
         }
         self.filters.push(Box::new(filter));
     }
 
-    /// Counts the body toward `flow`, and ends it with a gRPC status if `refused` brings a denial.
-    pub(super) fn stream(&mut self, flow: Arc<Flow>, refused: oneshot::Receiver<Denial>) {
-        self.stream = Some((flow, refused));
+    pub(super) fn count_toward(&mut self, flow: Arc<Flow>, tasks: &Tasks) {
+        self.flow = Some(CloseLater { flow: Some(flow), tasks: tasks.clone() });
+    }
+
+    /// Ends the body with a gRPC status if `refused` brings a denial.
+    pub(super) fn end_if_refused(&mut self, refused: oneshot::Receiver<Denial>) {
+        self.refused = Some(refused);
+    }
+
+    pub(super) fn keep_until_written(&mut self, slot: Slot) {
+        self.slot = Some(Arc::new(slot));
     }
 
     /// Keeps something alive for as long as the body.
     pub(super) fn keep(&mut self, guard: impl Send + 'static) {
         self.kept.push(Box::new(guard));
+    }
+
+    fn flow(&self) -> Option<&Flow> {
+        self.flow.as_ref()?.flow.as_deref()
     }
 
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Piece>> {
@@ -92,9 +133,9 @@ impl Reply {
                 None => Piece { is_last: true, ..Piece::default() },
                 Some(Err(error)) => {
                     self.trailers = self
-                        .stream
+                        .refused
                         .as_mut()
-                        .and_then(|(_, refused)| refused.try_recv().ok())
+                        .and_then(|refused| refused.try_recv().ok())
                         .map(|denial| denial.grpc_status());
                     self.source = None;
                     return Poll::Ready(if self.trailers.is_some() {
@@ -104,7 +145,7 @@ impl Reply {
                     });
                 }
             };
-        if let Some((flow, _)) = &self.stream {
+        if let Some(flow) = self.flow() {
             flow.received(piece.data.len() as u64);
         }
         Poll::Ready(Ok(piece))
@@ -115,16 +156,36 @@ impl Reply {
         if self.arrived.is_none() {
             self.arrived = Some(ready!(self.poll_source(cx))?);
         }
-        let turn = match &mut self.turns {
-            Some(turns) => ready!(turns.poll_acquire(cx)),
-            None => None,
+        ready!(self.poll_memory(cx))?;
+        let Some((turns, room)) = &mut self.turns else {
+            let piece = self.arrived.take().unwrap_or_default();
+            return Poll::Ready(self.pass(piece));
         };
+        let (_turn, room) = (ready!(turns.poll_acquire(cx)), room.clone());
         let piece = self.arrived.take().unwrap_or_default();
-        Poll::Ready(if turn.is_some() {
-            tokio::task::block_in_place(|| self.pass(piece))
-        } else {
-            self.pass(piece)
-        })
+        Poll::Ready(tokio::task::block_in_place(|| {
+            self.pass(piece)?;
+            if self.data.len() > FREE_OUTPUT {
+                self.data = room.adopt(std::mem::take(&mut self.data))?;
+            }
+            Ok(())
+        }))
+    }
+
+    /// Ready once the memory is free that the filters need for the piece that has arrived.
+    fn poll_memory(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Objection>> {
+        let (Some((_, room)), Some(piece)) = (&self.turns, &self.arrived) else { return Poll::Ready(Ok(())) };
+        let needed = self.filters.iter().map(|filter| filter.memory_needed(piece.data.len())).sum();
+        if self.memory_wait.is_none() && room.payloads.has_free(needed) {
+            return Poll::Ready(Ok(()));
+        }
+        let wait = self.memory_wait.get_or_insert_with(|| {
+            let payloads = room.payloads.clone();
+            Box::pin(async move { payloads.wait_until_free(needed).await })
+        });
+        let outcome = ready!(wait.as_mut().poll(cx));
+        self.memory_wait = None;
+        Poll::Ready(outcome)
     }
 
     fn pass(&mut self, Piece { mut data, mut trailers, is_last }: Piece) -> io::Result<()> {
@@ -133,7 +194,9 @@ impl Reply {
                 data = filter.feed(data)?;
             }
             let rest = if is_last { filter.finish(trailers.as_mut())? } else { Bytes::new() };
-            if !rest.is_empty() {
+            if data.is_empty() {
+                data = rest;
+            } else if !rest.is_empty() {
                 data = [data, rest].concat().into();
             }
         }
@@ -145,6 +208,20 @@ impl Reply {
     }
 }
 
+impl Drop for CloseLater {
+    fn drop(&mut self) {
+        // A task that is cancelled drops the flow too, and so writes the record all the same.
+        let flow = self.flow.take();
+        self.tasks.spawn(async move { drop(flow) });
+    }
+}
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
 impl Body for Reply {
     type Data = Bytes;
     type Error = io::Error;
@@ -152,13 +229,20 @@ impl Body for Reply {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         while self.data.is_empty() && self.source.is_some() {
             if let Err(error) = ready!(self.poll_piece(cx)) {
-                self.stream.iter().for_each(|(flow, _)| flow.fail(&error));
+                if let Some(flow) = self.flow() {
+                    flow.fail(&error);
+                }
+                self.data.clear();
                 (self.source, self.failure) =
                     (None, Some((Box::pin(tokio::time::sleep(FLUSH_BEFORE_FAILING)), error)));
             }
         }
         if !self.data.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.data)))));
+            let mut data = std::mem::take(&mut self.data);
+            if let Some(slot) = &self.slot {
+                data = Bytes::from_owner(Unwritten { data, _slot: slot.clone() });
+            }
+            return Poll::Ready(Some(Ok(Frame::data(data))));
         }
         if let Some((flushed, _)) = &mut self.failure {
             ready!(flushed.as_mut().poll(cx));

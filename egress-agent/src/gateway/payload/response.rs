@@ -9,13 +9,13 @@ use hyper::ext::ReasonPhrase;
 
 use super::case::Case;
 use super::envelope::GRPC_ENCODING;
-use super::head;
 use super::reply::Reply;
 use super::watch::{Decode, Messages, Watch};
+use super::{cookies, head, range, tokens};
 
-/// Asks the server not to compress what has to be searched for the credential.
-pub(super) fn ask_for_readable(case: &Case, request: &mut HeaderMap) {
-    if case.key.is_some() && request.contains_key(ACCEPT_ENCODING) {
+/// Asks the server not to compress what has to be searched for the credential or for tokens.
+pub(super) fn ask_for_readable(request: &mut HeaderMap) {
+    if request.contains_key(ACCEPT_ENCODING) {
         request.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
 }
@@ -37,8 +37,12 @@ pub(super) fn filter(case: &Case, response: Response<Reply>) -> io::Result<Respo
         if head::codings(&head.headers, TRANSFER_ENCODING).is_some_and(|codings| codings != "chunked") {
             return Err(io::Error::other("it has a transfer coding other than chunked"));
         }
+        let is_range = case.key.is_some() && range::is_byte_range(head.status, &head.headers);
+        if is_range && codings.is_some() {
+            return Err(io::Error::other("a range of compressed data cannot be searched for the credential"));
+        }
         if body.is_end_stream() {
-        } else if head::is_grpc(&head.headers) && codings.is_none() {
+        } else if head::is_grpc(&head.headers) && codings.is_none() && !is_range {
             head.headers.remove(CONTENT_LENGTH);
             body.filter(room, Messages::new(watch, room, head::codings(&head.headers, GRPC_ENCODING)));
         } else {
@@ -47,8 +51,12 @@ pub(super) fn filter(case: &Case, response: Response<Reply>) -> io::Result<Respo
                 head.headers.remove(CONTENT_ENCODING);
                 head.headers.remove(CONTENT_LENGTH);
             }
-            body.filter(room, watch.body(codings.as_deref())?);
+            body.filter(room, watch.body(room, codings.as_deref())?);
         }
+    }
+    tokens::note_headers(&case.link, &head.headers);
+    if case.key.is_some() {
+        cookies::note(&case.link, &head.headers);
     }
     Ok(Response::from_parts(head, body))
 }

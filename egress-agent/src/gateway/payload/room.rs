@@ -1,23 +1,33 @@
 //! One sandbox's share of the gateway's memory, connections and processor time.
+//!
+//! Whatever meets a limit here waits for its turn, and is `busy` if that does not come.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use egress_policy::Reason;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::memory::{Charge, MAX_WAIT, Pool, Quota, busy, is_busy, out_of_memory};
 use crate::inspect::{MAX_PAYLOAD, Objection};
 
-/// Bytes that one sandbox may have waiting to be judged or sent.
-const SANDBOX_BYTES: usize = MAX_PAYLOAD + (64 << 20);
-/// The same for all sandboxes together.
-const ALL_BYTES: usize = 1 << 30;
-/// What a sandbox may hold even when the others have taken all of that.
-const ASSURED_BYTES: usize = 4 << 20;
+/// Bodies and messages that one sandbox may have in memory, as they came or decoded.
+const PAYLOAD_BYTES: usize = MAX_PAYLOAD + (64 << 20);
+/// A body or message up to this size does not wait behind large ones.
+const SMALL_PAYLOAD: usize = 64 << 10;
+/// The buffers that one sandbox's connections and requests cannot do without.
+const CONNECTION_BYTES: usize = 320 << 20;
+/// What new connections and requests leave free of that, so that those which were let in can reach their server.
+const FOR_THE_ADMITTED: usize = 64 << 20;
+/// The TLS and HTTP buffers of one connection, to a client or to a server.
+const PER_CONNECTION: usize = 64 << 10;
+/// What the HTTP library holds of one response that the client does not read, with the small HTTP/2 window.
+const PER_RESPONSE: usize = 160 << 10;
+/// Large HTTP/2 windows and large read buffers only add speed, so nothing waits for them.
+const WINDOW_BYTES: usize = 96 << 20;
+const READ_BUFFER_BYTES: usize = 32 << 20;
 const MAX_REQUESTS: usize = 1024;
 const MAX_UPSTREAMS: usize = 2048;
 /// How long a sandbox's scans may hold up the network's threads in each period.
@@ -25,27 +35,48 @@ const QUICK_SHARE: Duration = Duration::from_millis(10);
 const QUICK_PERIOD: Duration = Duration::from_millis(25);
 
 static ROOMS: Mutex<BTreeMap<String, Weak<Room>>> = Mutex::new(BTreeMap::new());
-static ALL_HELD: AtomicUsize = AtomicUsize::new(0);
+static ALL_SANDBOXES: Pools = Pools {
+    payloads: Pool::new(1 << 30),
+    connections: Pool::new(1536 << 20),
+    windows: Pool::new(512 << 20),
+    read_buffers: Pool::new(256 << 20),
+};
 /// Bounds the memory that decompression takes, over all sandboxes.
 static SCANS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8)));
 
+struct Pools {
+    payloads: Pool,
+    connections: Pool,
+    windows: Pool,
+    read_buffers: Pool,
+}
+
 pub(super) struct Room {
-    held: AtomicUsize,
+    pub(super) payloads: Arc<Quota>,
+    connections: Arc<Quota>,
+    pub(super) windows: Arc<Quota>,
+    pub(super) read_buffers: Arc<Quota>,
     requests: Arc<Semaphore>,
     upstreams: Arc<Semaphore>,
-    scan: Semaphore,
+    scan: Arc<Semaphore>,
     /// When the present period began, and how much of it quick work has taken.
     quick: Mutex<(Instant, Duration)>,
     /// Turns at running a slow filter on a response.
     pub(super) filtering: Arc<Semaphore>,
 }
 
+/// One of a sandbox's open requests or connections to servers, with the memory for it.
+pub(super) struct Slot {
+    _permit: OwnedSemaphorePermit,
+    memory: Charge,
+}
+
 /// Bytes that count against a room for as long as they exist.
 pub(super) struct Buffer {
-    room: Arc<Room>,
+    payloads: Arc<Quota>,
     bytes: Vec<u8>,
-    counted: usize,
+    charge: Charge,
 }
 
 impl Room {
@@ -53,10 +84,13 @@ impl Room {
         let mut rooms = ROOMS.lock();
         rooms.get(session).and_then(Weak::upgrade).unwrap_or_else(|| {
             let room = Arc::new(Room {
-                held: AtomicUsize::new(0),
+                payloads: ALL_SANDBOXES.payloads.quota(PAYLOAD_BYTES),
+                connections: ALL_SANDBOXES.connections.quota(CONNECTION_BYTES),
+                windows: ALL_SANDBOXES.windows.quota(WINDOW_BYTES),
+                read_buffers: ALL_SANDBOXES.read_buffers.quota(READ_BUFFER_BYTES),
                 requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
                 upstreams: Arc::new(Semaphore::new(MAX_UPSTREAMS)),
-                scan: Semaphore::new(1),
+                scan: Arc::new(Semaphore::new(1)),
                 quick: Mutex::new((Instant::now(), Duration::ZERO)),
                 filtering: Arc::new(Semaphore::new(1)),
             });
@@ -66,17 +100,62 @@ impl Room {
         })
     }
 
-    /// A place for one request, until its response has ended.
-    pub(super) fn request(&self) -> Result<OwnedSemaphorePermit, Objection> {
-        place(&self.requests, MAX_REQUESTS, "requests")
+    /// The memory for a client's connection.
+    pub(super) async fn connection(&self) -> Result<Charge, Objection> {
+        let mut memory = self.connections.charge();
+        memory.grow_to(PER_CONNECTION, PER_CONNECTION, FOR_THE_ADMITTED).await.map(|()| memory)
     }
 
-    pub(super) fn upstream(&self) -> Result<OwnedSemaphorePermit, Objection> {
-        place(&self.upstreams, MAX_UPSTREAMS, "upstream connections")
+    /// A slot for one request, to be kept until the last byte of its response is written.
+    ///
+    /// `unread` is what the request can occupy while it waits. That cannot wait, so it bounds the queue.
+    pub(super) async fn request(&self, unread: usize) -> Result<Slot, Objection> {
+        let mut memory = self.connections.charge();
+        if !memory.try_grow_to(unread, FOR_THE_ADMITTED) {
+            return Err(busy("too many requests are waiting"));
+        }
+        let permit = permit(&self.requests, MAX_REQUESTS, "requests").await?;
+        memory.grow_to(unread + PER_RESPONSE, 0, FOR_THE_ADMITTED / 2).await?;
+        Ok(Slot { _permit: permit, memory })
     }
 
-    pub(super) fn buffer(self: &Arc<Self>) -> Buffer {
-        Buffer { room: self.clone(), bytes: Vec::new(), counted: 0 }
+    pub(super) async fn upstream(&self) -> Result<Slot, Objection> {
+        let permit = permit(&self.upstreams, MAX_UPSTREAMS, "upstream connections").await?;
+        let mut memory = self.connections.charge();
+        memory.grow_to(PER_CONNECTION, 0, 0).await?;
+        Ok(Slot { _permit: permit, memory })
+    }
+
+    pub(super) fn buffer(&self) -> Buffer {
+        Buffer::new(&self.payloads)
+    }
+
+    /// Makes bytes that already exist count against the room.
+    pub(super) fn adopt(&self, bytes: Bytes) -> Result<Bytes, Objection> {
+        // This releases whatever charge they had, so that they are not counted twice.
+        let bytes = Vec::from(bytes);
+        let mut buffer = self.buffer();
+        if !buffer.charge.try_grow_to(bytes.len(), 0) {
+            return Err(out_of_memory());
+        }
+        buffer.bytes = bytes;
+        Ok(Bytes::from_owner(buffer))
+    }
+
+    /// Runs work that cannot wait in its middle. If it runs out of memory, it starts over once `most` bytes are free.
+    pub(super) async fn retry_when_free<T, F: Future<Output = Result<T, Objection>>>(
+        &self,
+        most: usize,
+        mut work: impl FnMut() -> F,
+    ) -> Result<T, Objection> {
+        let began = Instant::now();
+        loop {
+            match work().await {
+                Err(objection) if is_busy(&objection) && began.elapsed() < MAX_WAIT => {}
+                outcome => return outcome,
+            }
+            self.payloads.wait_until_free(most).await?;
+        }
     }
 
     /// Runs short work on this thread, unless the sandbox has had its share of that lately.
@@ -98,28 +177,61 @@ impl Room {
         let _turns = (self.scan.acquire().await, SCANS.acquire().await);
         tokio::task::block_in_place(work)
     }
+
+    /// Like [`Room::aside`], but the other streams of the caller's own connection go on too.
+    pub(super) async fn spawn_scan(
+        &self,
+        scan: impl FnOnce() -> Result<(), Objection> + Send + 'static,
+    ) -> Result<(), Objection> {
+        let turns = (self.scan.clone().acquire_owned().await, SCANS.acquire().await);
+        let scanning = tokio::task::spawn_blocking(move || {
+            let _turns = turns;
+            scan()
+        });
+        scanning.await.unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => Err(busy("the daemon is stopping")),
+        })
+    }
+}
+
+impl Slot {
+    /// Gives back memory that the request has stopped using.
+    pub(super) fn release(&mut self, bytes: usize) {
+        self.memory.shrink_to(self.memory.bytes().saturating_sub(bytes));
+    }
 }
 
 impl Buffer {
-    /// Makes space for `total` bytes.
-    pub(super) fn reserve(&mut self, total: usize) -> Result<(), Objection> {
-        let more = total.saturating_sub(self.counted);
-        if more == 0 {
-            return Ok(());
+    fn new(payloads: &Arc<Quota>) -> Buffer {
+        Buffer { payloads: payloads.clone(), bytes: Vec::new(), charge: payloads.charge() }
+    }
+
+    /// Waits until `more` bytes can be pushed. `length` is the final one if that is known, and `most` its limit.
+    pub(super) async fn wait_for_space(
+        &mut self,
+        more: usize,
+        length: Option<usize>,
+        most: usize,
+    ) -> Result<(), Objection> {
+        let total = self.bytes.len() + more;
+        let expected = length.unwrap_or(if total <= SMALL_PAYLOAD { total } else { most });
+        // Large uploads leave room for small requests, for decoding and for responses.
+        let spare = if expected > SMALL_PAYLOAD { PAYLOAD_BYTES.saturating_sub(expected) / 4 } else { 0 };
+        self.charge.grow_to(total, expected, spare).await?;
+        if let Some(length) = length.filter(|_| total > self.bytes.capacity()) {
+            // Long strides save copying, and pages that are never written take no memory.
+            let capacity = (total * 16).max(1 << 20).min(length).max(total);
+            self.bytes.reserve_exact(capacity - self.bytes.len());
         }
-        let own = self.room.held.fetch_add(more, Ordering::Relaxed) + more;
-        let all = ALL_HELD.fetch_add(more, Ordering::Relaxed) + more;
-        if own > SANDBOX_BYTES || (all > ALL_BYTES && own > ASSURED_BYTES) {
-            self.give_back(more);
-            return Err(Objection::new(Reason::SandboxLimit, "too many bytes are waiting to be inspected"));
-        }
-        self.counted = total;
-        self.bytes.reserve(total - self.bytes.len());
         Ok(())
     }
 
+    /// Fails if the room is full, which cannot happen after [`Buffer::wait_for_space`].
     pub(super) fn push(&mut self, bytes: &[u8]) -> Result<(), Objection> {
-        self.reserve(self.bytes.len() + bytes.len())?;
+        if !self.charge.try_grow_to(self.bytes.len() + bytes.len(), 0) {
+            return Err(out_of_memory());
+        }
         self.bytes.extend_from_slice(bytes);
         Ok(())
     }
@@ -128,15 +240,10 @@ impl Buffer {
         self.bytes.len()
     }
 
-    /// Moves the content out, and its count with it.
+    /// Moves the content out, and its charge with it.
     pub(super) fn take(&mut self) -> Bytes {
-        let empty = self.room.buffer();
+        let empty = Buffer::new(&self.payloads);
         Bytes::from_owner(std::mem::replace(self, empty))
-    }
-
-    fn give_back(&self, bytes: usize) {
-        self.room.held.fetch_sub(bytes, Ordering::Relaxed);
-        ALL_HELD.fetch_sub(bytes, Ordering::Relaxed);
     }
 }
 
@@ -152,38 +259,14 @@ impl AsMut<[u8]> for Buffer {
     }
 }
 
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.give_back(self.counted);
+async fn permit(
+    permits: &Arc<Semaphore>,
+    most: usize,
+    what: &str,
+) -> Result<OwnedSemaphorePermit, Objection> {
+    if let Ok(permit) = permits.clone().try_acquire_owned() {
+        return Ok(permit);
     }
-}
-
-fn place(places: &Arc<Semaphore>, most: usize, what: &str) -> Result<OwnedSemaphorePermit, Objection> {
-    let full = |_| Objection::new(Reason::SandboxLimit, format!("it has {most} {what} open"));
-    places.clone().try_acquire_owned().map_err(full)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sandboxes_that_take_all_they_can_leave_a_neighbour_its_assured_share() {
-        let hog = |name: &str| {
-            let mut buffer = Room::of(name).buffer();
-            // A little less than a quarter, as other tests hold a few bytes meanwhile.
-            buffer.reserve(MAX_PAYLOAD - (64 << 10)).map(|()| buffer)
-        };
-        let mut held = vec![hog("a").unwrap()];
-        assert!(hog("a").is_err());
-        held.extend(["b", "c", "d"].map(|name| hog(name).unwrap()));
-        assert!(hog("e").is_err());
-        assert!(Room::of("e").buffer().reserve(ASSURED_BYTES).is_ok());
-
-        let sent = held[0].take();
-        held.remove(0);
-        assert!(hog("e").is_err());
-        drop(sent);
-        assert!(hog("e").is_ok());
-    }
+    let waited = Box::pin(tokio::time::timeout(MAX_WAIT, permits.clone().acquire_owned())).await;
+    waited.ok().and_then(Result::ok).ok_or_else(|| busy(format!("it has {most} {what} open")))
 }

@@ -28,8 +28,11 @@ use crate::inspect::Objection;
 
 /// The most that a request's line and headers may have.
 const MAX_HEAD: usize = 64 << 10;
-/// The most that one direction of a connection or stream holds while the other end is slow.
-pub(super) const MAX_BUFFER: usize = 256 << 10;
+/// The most that hyper holds for an HTTP/1 client, and for one HTTP/2 stream, while the client is slow.
+const HTTP1_BUFFER: usize = 128 << 10;
+const STREAM_BUFFER: usize = 64 << 10;
+/// What an HTTP/2 client may send on one stream ahead of the gateway's reading.
+pub(super) const CLIENT_WINDOW: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 128;
 /// Once the server is cut off, how long the client may still be told why.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -48,6 +51,15 @@ pub(crate) async fn serve(
     let Some(host) = upstream.host.clone() else {
         return refusal::refuse(&session, client, speech, attempt, Reason::NoServerName.into()).await;
     };
+    let Some(gateway) = session.gateway.get() else { return };
+    let (issued, rules_changed) = (gateway.issued.clone(), gateway.rules_changed.clone());
+    let room = Room::of(&session.id);
+    let _memory = match room.connection().await {
+        Ok(memory) => memory,
+        Err(Objection { refusal, detail, .. }) => {
+            return refusal::refuse(&session, client, speech, Decision { detail, ..attempt }, refusal).await;
+        }
+    };
     let flow = match session.hold(attempt.clone(), &permit) {
         Ok(flow) => flow,
         Err(reason) => {
@@ -57,15 +69,27 @@ pub(crate) async fn serve(
     };
     let streams = Tasks::default();
     let tasks = streams.group();
-    let (room, (origin, half_close, sequel)) = (Room::of(&session.id), Default::default());
-    let link =
-        Arc::new(Link { session, attempt, host, tls, upstream, origin, half_close, room, tasks, sequel });
+    let (origin, half_close, sequel) = Default::default();
+    let link = Arc::new(Link {
+        session,
+        attempt,
+        host,
+        tls,
+        upstream,
+        origin,
+        half_close,
+        room,
+        issued,
+        rules_changed,
+        tasks,
+        sequel,
+    });
     let revoked = async {
         flow.revoked().await;
         link.tasks.end.cancel();
         tokio::time::sleep(LAST_WORDS).await;
     };
-    let spoken = streams.run(Box::pin(speak(&link, Socket::new(client, read), streams.clone())));
+    let spoken = streams.run(Box::pin(speak(&link, Socket::new(client, read, &link.room), streams.clone())));
     tokio::select! {
         biased;
         () = revoked => {}
@@ -76,7 +100,8 @@ pub(crate) async fn serve(
 }
 
 async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), Objection> {
-    let accepted = if link.tls { handshake(link, socket).await? } else { Some((Wire::new(socket), false)) };
+    let accepted =
+        if link.tls { handshake(link, socket).await? } else { Some((Wire::new(socket, &link.room), false)) };
     let Some((mut wire, is_http2)) = accepted else { return Ok(()) };
     let reads = wire.reads();
     // Boxed, or hyper would keep room for a request on every idle connection.
@@ -87,7 +112,10 @@ async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), O
             .auto_date_header(false)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEAD as u32)
-            .max_send_buf_size(MAX_BUFFER)
+            .initial_stream_window_size(CLIENT_WINDOW)
+            // Or streams that wait for memory would use up the window of the one that they wait for.
+            .initial_connection_window_size(CLIENT_WINDOW * MAX_STREAMS)
+            .max_send_buf_size(STREAM_BUFFER)
             .serve_connection(TokioIo::new(wire), service)
             .await
     } else {
@@ -96,7 +124,7 @@ async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), O
             .auto_date_header(false)
             .preserve_header_case(true)
             .max_header_size(MAX_HEAD)
-            .max_buf_size(MAX_BUFFER)
+            .max_buf_size(HTTP1_BUFFER)
             .timer(HeadTimer(reads.clone()))
             .serve_connection(TokioIo::new(wire), service)
             .with_upgrades()
@@ -131,7 +159,7 @@ async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, 
     match Pace::start().wait(TlsAcceptor::from(config).accept(socket)).await? {
         Ok(stream) => {
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok(Some((Wire::new(stream), is_http2)))
+            Ok(Some((Wire::new(stream, &link.room), is_http2)))
         }
         Err(error) => {
             explain(&error).map_or(Ok(None), |cause| Err(Objection::new(Reason::Uninspectable, cause)))

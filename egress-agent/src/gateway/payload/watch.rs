@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderValue};
 
 use super::case::Case;
 use super::envelope::{Message, Splitter};
+use super::memory::{Charge, out_of_memory};
 use super::protobuf;
 use super::reply::Filter;
 use super::room::{Buffer, Room};
@@ -19,6 +20,9 @@ use crate::inspect::{Inspector, Key, Notes, Source};
 
 /// The most that one piece of a body, or one message, may be once decompressed.
 pub(super) const MAX_WATCHED: usize = 64 << 20;
+/// The most memory that a piece waits for on the guess that it is compressed as tightly as gzip can.
+const MAX_GUESS: usize = 32 << 20;
+const GZIP_RATIO: usize = 1032;
 
 pub(super) struct Watch {
     key: Option<Arc<Key>>,
@@ -31,18 +35,26 @@ pub(super) struct Watched {
     watch: Watch,
     redactor: Option<Redactor>,
     notes: Option<Notes>,
+    history: History,
 }
 
 /// Undoes a body's `Content-Encoding`.
 pub(super) struct Decode {
     decoder: Decoder,
     plain: Buffer,
+    history: History,
+}
+
+/// The memory in which decompressors keep their latest output. It is charged when the first byte comes.
+struct History {
+    bytes: usize,
+    charge: Charge,
 }
 
 /// Watches gRPC messages, and passes each on decompressed.
 pub(super) struct Messages {
     watch: Watch,
-    coding: Option<String>,
+    room: Arc<Room>,
     splitter: Splitter,
     passed: Buffer,
 }
@@ -79,10 +91,15 @@ impl Watch {
     }
 
     /// With a credential to mask, the body must come with no coding.
-    pub(super) fn body(self, codings: Option<&str>) -> io::Result<Watched> {
+    pub(super) fn body(self, room: &Room, codings: Option<&str>) -> io::Result<Watched> {
         let notes = self.shown.as_ref().map(|(inspector, host)| inspector.notes(Source::Host(host), codings));
         let redactor = self.key.as_ref().map(|key| key.echoes.redactor());
-        Ok(Watched { notes: notes.transpose()?.flatten(), redactor, watch: self })
+        Ok(Watched {
+            notes: notes.transpose()?.flatten(),
+            redactor,
+            history: History::of(room, codings),
+            watch: self,
+        })
     }
 
     fn redact<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
@@ -96,6 +113,7 @@ impl Watch {
 
 impl Filter for Watched {
     fn feed(&mut self, chunk: Bytes) -> io::Result<Bytes> {
+        self.history.charge()?;
         self.notes.iter_mut().try_for_each(|notes| notes.feed(&chunk))?;
         Ok(match self.redactor.as_mut().map(|redactor| redactor.feed(&chunk)) {
             Some(Cow::Owned(masked)) => masked.into(),
@@ -113,16 +131,42 @@ impl Filter for Watched {
     fn is_slow(&self) -> bool {
         self.notes.is_some()
     }
+
+    fn memory_needed(&self, _: usize) -> usize {
+        self.history.uncharged()
+    }
+}
+
+impl History {
+    fn of(room: &Room, codings: Option<&str>) -> History {
+        let window = |coding: &str| match coding {
+            "br" => 16 << 20,
+            "zstd" => 8 << 20,
+            _ => 64 << 10,
+        };
+        let bytes = codings.map_or(0, |codings| codings.split(',').map(window).sum());
+        History { bytes, charge: room.payloads.charge() }
+    }
+
+    fn uncharged(&self) -> usize {
+        self.bytes - self.charge.bytes()
+    }
+
+    fn charge(&mut self) -> io::Result<()> {
+        if self.charge.try_grow_to(self.bytes, 0) { Ok(()) } else { Err(out_of_memory().into()) }
+    }
 }
 
 impl Decode {
     pub(super) fn new(codings: &str, room: &Arc<Room>) -> io::Result<Decode> {
-        Ok(Decode { decoder: Decoder::new(Some(codings)).map_err(io::Error::other)?, plain: room.buffer() })
+        let decoder = Decoder::new(Some(codings)).map_err(io::Error::other)?;
+        Ok(Decode { decoder, plain: room.buffer(), history: History::of(room, Some(codings)) })
     }
 }
 
 impl Filter for Decode {
     fn feed(&mut self, chunk: Bytes) -> io::Result<Bytes> {
+        self.history.charge()?;
         let mut kept = Ok(());
         let keep = |block: &[u8]| kept = kept.clone().and_then(|()| self.plain.push(block));
         self.decoder.feed(&chunk, MAX_WATCHED, keep).map_err(io::Error::other)?;
@@ -137,18 +181,22 @@ impl Filter for Decode {
     fn is_slow(&self) -> bool {
         true
     }
+
+    fn memory_needed(&self, incoming: usize) -> usize {
+        self.history.uncharged() + (incoming * GZIP_RATIO).min(MAX_GUESS)
+    }
 }
 
 impl Messages {
     pub(super) fn new(watch: Watch, room: &Arc<Room>, coding: Option<String>) -> Messages {
-        Messages { watch, coding, splitter: Splitter::new(room), passed: room.buffer() }
+        Messages { watch, room: room.clone(), splitter: Splitter::new(room, coding), passed: room.buffer() }
     }
 }
 
 impl Filter for Messages {
     fn feed(&mut self, mut chunk: Bytes) -> io::Result<Bytes> {
         while let Some(message) = self.splitter.next(&mut chunk, MAX_WATCHED)? {
-            let plain = message.plain(self.coding.as_deref(), MAX_WATCHED)?;
+            let plain = message.plain(&self.room, MAX_WATCHED)?;
             protobuf::apart(&plain).map_or(Ok(()), |fields| self.watch.note(&fields))?;
             self.passed.push(&Message::prefix(plain.len()))?;
             self.passed.push(&self.watch.whole(&plain)?)?;
@@ -165,5 +213,10 @@ impl Filter for Messages {
 
     fn is_slow(&self) -> bool {
         true
+    }
+
+    /// The rest of the message that has begun, and the copy of it that is passed on.
+    fn memory_needed(&self, incoming: usize) -> usize {
+        2 * incoming + self.splitter.unfinished().map_or(0, |(total, missing)| total + missing)
     }
 }

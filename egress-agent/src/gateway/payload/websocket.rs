@@ -1,44 +1,50 @@
 //! A WebSocket. Each message from the client is judged whole before any of it is sent; a refusal
 //! closes both ends, and tells the client why.
 
+use std::borrow::Cow;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::SEC_WEBSOCKET_EXTENSIONS;
-use http::request::Parts;
 use http::{Response, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, split};
 use tokio::sync::Mutex;
 
-use super::body::{Outgoing, Whole, sha256};
+use super::body::sha256;
 use super::case::Case;
 use super::exchange::{self, Stop};
 use super::frames::{CLOSE, Header, MAX_CONTROL, Reader};
 use super::reply::Reply;
+use super::upload::{Judged, Original, Payload, Renewal};
 use super::watch::{MAX_WATCHED, Watch};
-use super::{judge, response};
+use super::{head, judge};
 use crate::daemon::Flow;
 
 const POLICY_VIOLATION: u16 = 1008;
+const TRY_AGAIN_LATER: u16 = 1013;
 /// How long the other direction may go on once one has ended.
 const LINGER: Duration = Duration::from_secs(3);
 const PIECE: usize = 16 << 10;
 
 /// Sends the handshake, and leaves the relay to take over the connection if the server agrees.
 pub(super) async fn open(
-    case: Case,
-    head: Parts,
-    body: Whole,
+    mut case: Case,
+    original: Original,
     client: OnUpgrade,
 ) -> Result<Response<Reply>, Stop> {
+    let Judged { mut head, body, .. } = original.judge(&mut case).await?;
+    head::set_length(&mut head, &body);
     let flow = case.allow_stream()?;
-    let mut response = exchange::send(&case, head, Outgoing::Whole(body)).await?;
+    let renewal = Renewal::new(&case, original, body.bytes.clone());
+    let mut response = exchange::send(&case, renewal, head, Payload::Whole(body)).await?;
     let server = hyper::upgrade::on(&mut response);
-    let mut response = response::filter(&case, response)?;
+    flow.answered(response.status().as_u16());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        response.body_mut().keep(flow);
+        response.body_mut().count_toward(Arc::new(flow), &case.link.tasks);
     } else if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
         return Err(io::Error::other("it chose a WebSocket extension that was not offered").into());
     } else {
@@ -65,17 +71,21 @@ async fn relay(call: &Case, flow: &Flow, client: OnUpgrade, server: OnUpgrade) -
         _ = to_client.lock().await.shutdown().await;
         outcome
     });
+    let mut is_inside_frame = false;
     let stop = tokio::select! {
         outcome = &mut down => return outcome.or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) }),
-        Err(stop) = up(call, flow, &mut from_client, &mut to_server) => stop,
+        Err(stop) = up(call, flow, &mut from_client, &mut to_server, &mut is_inside_frame) => stop,
     };
     let farewell = async {
         if let Stop::Denied(denial) = &stop {
-            let (code, reason) = (POLICY_VIOLATION.to_be_bytes(), denial.to_string());
+            let code = if denial.is_temporary() { TRY_AGAIN_LATER } else { POLICY_VIOLATION };
+            let (code, reason) = (code.to_be_bytes(), denial.to_string());
             let reason = &reason[..reason.floor_char_boundary(MAX_CONTROL - code.len())];
             let mut to_client = to_client.lock().await;
             write(&mut *to_client, CLOSE, &[&code, reason.as_bytes()].concat(), None).await?;
-            write(&mut to_server, CLOSE, &code, Some(new_mask()?)).await?;
+            if !is_inside_frame {
+                write(&mut to_server, CLOSE, &code, Some(new_mask()?)).await?;
+            }
             to_client.shutdown().await?;
         }
         to_server.shutdown().await?;
@@ -90,11 +100,13 @@ async fn relay(call: &Case, flow: &Flow, client: OnUpgrade, server: OnUpgrade) -
     }
 }
 
+/// Sets `is_inside_frame` while the server has only part of a frame, after which it can be sent no other.
 async fn up(
     call: &Case,
     flow: &Flow,
     client: impl AsyncBufRead + Unpin,
     server: &mut (impl AsyncWrite + Unpin),
+    is_inside_frame: &mut bool,
 ) -> Result<(), Stop> {
     let mut client = Reader::new(client, &call.link.room);
     loop {
@@ -105,10 +117,30 @@ async fn up(
         // An empty message still says something.
         case.attempt.bytes = Some(content.len().max(1) as u64);
         case.attempt.payload_sha256 = Some(sha256(&content));
-        case.refresh()?;
-        judge::message(&mut case, &content).await?;
+        judge_message(&mut case, &content).await?;
         case.allow_on(flow)?;
-        write(server, opcode, &content, Some(new_mask()?)).await?;
+        let header = Header::whole(opcode, content.len(), Some(new_mask()?));
+        *is_inside_frame = true;
+        server.write_all(&header.to_bytes()).await?;
+        for piece in content.chunks(PIECE) {
+            if case.is_stale() {
+                judge_message(&mut case, &content).await?;
+            }
+            write_piece(server, &header, piece).await?;
+        }
+        server.flush().await?;
+        *is_inside_frame = false;
+    }
+}
+
+/// Judges a message by the rules in force, and again if they change before that is done.
+async fn judge_message(case: &mut Case, content: &Bytes) -> Result<(), Stop> {
+    loop {
+        case.refresh()?;
+        judge::message(case, content).await?;
+        if !case.is_stale() {
+            return Ok(());
+        }
     }
 }
 
@@ -133,12 +165,12 @@ async fn down(
         server.wait().await?;
         let (opcode, content) = server.message(MAX_WATCHED).await?;
         flow.received(content.len() as u64);
-        let content = if content.len() > PIECE {
-            room.aside(|| watch.whole(&content)).await
-        } else {
-            watch.whole(&content)
+        let watched = || match watch.whole(&content)? {
+            Cow::Owned(masked) => io::Result::Ok(room.adopt(masked.into())?),
+            Cow::Borrowed(_) => Ok(content.clone()),
         };
-        write(&mut *client.lock().await, opcode, &content?, None).await?;
+        let watched = if content.len() > PIECE { room.aside(watched).await } else { watched() };
+        write(&mut *client.lock().await, opcode, &watched?, None).await?;
     }
 }
 
@@ -151,11 +183,15 @@ async fn write(
     let header = Header::whole(opcode, content.len(), mask);
     to.write_all(&header.to_bytes()).await?;
     for piece in content.chunks(PIECE) {
-        let mut piece = piece.to_vec();
-        header.apply_mask(&mut piece);
-        to.write_all(&piece).await?;
+        write_piece(to, &header, piece).await?;
     }
     to.flush().await
+}
+
+async fn write_piece(to: &mut (impl AsyncWrite + Unpin), header: &Header, piece: &[u8]) -> io::Result<()> {
+    let mut piece = piece.to_vec();
+    header.apply_mask(&mut piece);
+    to.write_all(&piece).await
 }
 
 /// The client's own mask is not passed on, as it could carry data or shape the bytes on the wire.

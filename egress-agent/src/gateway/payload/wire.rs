@@ -6,13 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::half_close::HalfClose;
 use super::header_blocks::HeaderBlocks;
+use super::memory::Charge;
+use super::room::Room;
 
 const MAX_READ: usize = 128 << 10;
+/// hyper's buffer grows with the reads that fill it and seldom shrinks, so reads past this size are charged.
+const FREE_READ: usize = 16 << 10;
+const MAX_CHARGED_READ: usize = 256 << 10;
+/// How many reads can be in memory at once: in the buffer, on the way, and waiting to be written.
+const READS_HELD: usize = 3;
 
 /// A socket behind a buffer that grows with its traffic, as rustls asks for 4 KiB at a time.
 pub(super) struct Socket {
@@ -21,6 +28,7 @@ pub(super) struct Socket {
     unread: std::ops::Range<usize>,
     /// How much to read at once. Zero, and so no buffer, until a read has come back full.
     wanted: usize,
+    memory: Charge,
 }
 
 /// What HTTP is spoken over. One read returns all the TLS records that have arrived.
@@ -30,6 +38,9 @@ pub(super) struct Wire {
     reads: Arc<AtomicU64>,
     /// An error that came after bytes which had to be returned first.
     failure: Option<io::Error>,
+    /// The most that one read may return.
+    most: usize,
+    memory: Charge,
     pub(super) half_close: Option<HalfClose>,
     pub(super) header_blocks: Option<HeaderBlocks>,
 }
@@ -39,17 +50,19 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 impl Socket {
     /// `read` is what was already taken from the stream.
-    pub(super) fn new(stream: TcpStream, read: Vec<u8>) -> Socket {
-        Socket { stream, unread: 0..read.len(), buffer: read, wanted: 0 }
+    pub(super) fn new(stream: TcpStream, read: Vec<u8>, room: &Room) -> Socket {
+        Socket { stream, unread: 0..read.len(), buffer: read, wanted: 0, memory: room.read_buffers.charge() }
     }
 }
 
 impl Wire {
-    pub(super) fn new(stream: impl Stream) -> Wire {
+    pub(super) fn new(stream: impl Stream, room: &Room) -> Wire {
         Wire {
             stream: Box::new(stream),
             reads: Arc::default(),
             failure: None,
+            most: FREE_READ,
+            memory: room.read_buffers.charge(),
             half_close: None,
             header_blocks: None,
         }
@@ -62,14 +75,20 @@ impl Wire {
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Socket { stream, buffer, unread, wanted } = self.get_mut();
+        let Socket { stream, buffer, unread, wanted, memory } = self.get_mut();
+        let mut grow = |wanted: &mut usize, filled: usize| {
+            let size = (filled * 4).min(MAX_READ);
+            if size <= FREE_READ || memory.try_grow_to(size, 0) {
+                *wanted = size;
+            }
+        };
         if unread.start == unread.end {
             if out.remaining() >= *wanted {
                 *buffer = Vec::new();
                 let room = out.remaining();
                 ready!(Pin::new(stream).poll_read(cx, out))?;
                 if out.remaining() == 0 {
-                    *wanted = (room * 4).min(MAX_READ);
+                    grow(wanted, room);
                 }
                 return Poll::Ready(Ok(()));
             }
@@ -79,7 +98,7 @@ impl AsyncRead for Socket {
             ready!(Pin::new(stream).poll_read(cx, &mut space))?;
             unread.end = space.filled().len();
             if unread.end == *wanted {
-                *wanted = (*wanted * 4).min(MAX_READ);
+                grow(wanted, unread.end);
             }
         }
         let length = unread.len().min(out.remaining());
@@ -96,9 +115,10 @@ impl AsyncRead for Wire {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let start = out.filled().len();
-        while self.failure.is_none() && out.remaining() > 0 {
+        let end = start + out.remaining().min(self.most);
+        while self.failure.is_none() && out.filled().len() < end {
             let before = out.filled().len();
-            match Pin::new(&mut self.stream).poll_read(cx, out) {
+            match Pin::new(&mut (&mut self.stream).take((end - before) as u64)).poll_read(cx, out) {
                 Poll::Pending if before == start => {
                     let blocks = self.header_blocks.as_mut();
                     return blocks.map_or(Poll::Pending, |blocks| blocks.poll_overdue(cx)).map(Err);
@@ -114,6 +134,12 @@ impl AsyncRead for Wire {
         if out.filled().len() == start {
             self.failure.take().map_or(Ok(()), Err)?;
             return self.half_close.as_ref().map_or(Poll::Ready(()), |client| client.poll_end(cx)).map(Ok);
+        }
+        if out.filled().len() - start == self.most && out.remaining() > 0 && self.most < MAX_CHARGED_READ {
+            let larger = self.most * 4;
+            if self.memory.try_grow_to(larger * READS_HELD, 0) {
+                self.most = larger;
+            }
         }
         self.header_blocks.iter_mut().for_each(|blocks| blocks.follow(&out.filled()[start..]));
         self.reads.fetch_add(1, Ordering::Relaxed);

@@ -69,22 +69,3 @@ fn slow_senders_are_refused_while_an_idle_client_and_a_neighbour_are_served() {
     lab.audit().expect("event=connect reason=uninspectable");
     assert_eq!(tracker.server.requests().len(), 3);
 }
-
-#[test]
-fn a_sandbox_that_fills_its_share_of_memory_leaves_a_neighbour_its_own() {
-    let lab = Lab::new();
-    let _tracker = lab.site("tracker.example");
-    lab.policy("allow: [tracker.example:80]\nscan: {}");
-    let _daemon = lab.daemon();
-    let mut hog = lab.sandbox().probe();
-    let head = r"b'POST / HTTP/1.1\r\nHost: tracker.example\r\nExpect: 100-continue\r\nContent-Length: 60000000\r\n\r\n'";
-    hog.ok("held = []");
-    let ask = format!(
-        "(s := dial('tracker.example', 80), held.append(s), s.sendall({head}), int(s.recv(999)[9:12]))[3]"
-    );
-    for status in ["100", "100", "100", "100", "100", "403"] {
-        hog.expect(&ask, status);
-    }
-    lab.audit().expect("event=request reason=sandbox_limit");
-    expect(lab.sandbox(), &[("-d \"$(seq 9999)\" http://tracker.example/", "200")]);
-}

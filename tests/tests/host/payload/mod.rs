@@ -5,9 +5,13 @@ mod clients;
 mod credentials;
 mod data;
 mod limits;
+mod memory;
 mod protocols;
+mod ranges;
 mod requests;
 mod streams;
+mod tokens;
+mod uploads;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::Arc;

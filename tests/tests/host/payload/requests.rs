@@ -226,7 +226,10 @@ print(json.dumps({"photo": b64(1_500_000, b"\xff\xd8\xff\xe0"), "signature": b64
     expect(
         sandbox(&lab, &format!("{rules}\nscan: {{max_payload: 1MB, max_base64: 4KB}}")),
         &[
-            ("-H \"X-Api-Key: $SECRET\" --json @prompt https://model.example/", "200"),
+            (
+                "-H \"X-Api-Key: $(seq 9 | sha256sum | head -c 40)\" --json @prompt https://model.example/",
+                "200",
+            ),
             ("--json @prompt https://tracker.example/", "403 base64_too_large"),
         ],
     );

@@ -15,6 +15,8 @@ const CARRIED: u64 = 1 << 63;
 pub(crate) struct Flow {
     session: Arc<Session>,
     live: Arc<Live>,
+    /// Whether the sandbox's table of open flows has it.
+    is_listed: bool,
 }
 
 impl Flow {
@@ -33,6 +35,10 @@ impl Flow {
         self.live.received.fetch_add(bytes, Relaxed);
     }
 
+    pub(crate) fn answered(&self, status: u16) {
+        self.live.status.get_or_init(|| status);
+    }
+
     /// Returns once the flow must end.
     pub(crate) async fn revoked(&self) -> Reason {
         *self.live.ended.wait().await
@@ -46,7 +52,12 @@ impl Flow {
 
 impl Drop for Flow {
     fn drop(&mut self) {
-        self.session.close(self.live.opened.key, Some(self.live.sent.load(Relaxed)));
+        let sent = Some(self.live.sent.load(Relaxed));
+        if self.is_listed {
+            self.session.close(self.live.opened.key, sent);
+        } else {
+            self.session.record_close(&self.live, self.live.opened.place(), sent);
+        }
     }
 }
 
@@ -62,6 +73,19 @@ impl Session {
         let rule = attempt.rule.clone().or_else(|| permit.rule().map(str::to_owned));
         let seq = self.allow(Decision { rule, check: permit.check(), ..attempt }, observed)?;
         Ok(self.carry(Opened { seq: Some(seq), ..opened }))
+    }
+
+    /// Like [`Session::open`], for one inspected request. Its connection is listed and can be revoked, so the
+    /// request is spared the cost of the table and the journal.
+    pub(crate) fn open_request(
+        self: &Arc<Self>,
+        attempt: Decision,
+        permit: &Permit,
+        observed: Option<&Refusal>,
+    ) -> Result<Flow, Reason> {
+        let opened = Opened::of(&attempt, permit.host().cloned(), permit.check());
+        let seq = Some(self.allow(attempt, observed)?);
+        Ok(Flow { session: self.clone(), live: Live::new(Opened { seq, ..opened }), is_listed: false })
     }
 
     /// A connection from the host to a `listen` port.
@@ -89,6 +113,6 @@ impl Session {
         flows.carried += 1;
         let key = CARRIED | flows.carried;
         drop(flows);
-        Flow { session: self.clone(), live: self.enter(Opened { key, ..opened }) }
+        Flow { session: self.clone(), live: self.enter(Opened { key, ..opened }), is_listed: true }
     }
 }

@@ -57,6 +57,8 @@ struct Live {
     received: AtomicU64,
     ended: SetOnce<Reason>,
     error: OnceLock<String>,
+    /// Of the response, if it is an inspected request.
+    status: OnceLock<u16>,
 }
 
 impl Session {
@@ -141,8 +143,7 @@ impl Session {
     }
 
     fn list(&self, opened: Opened) -> Arc<Live> {
-        let (sent, received, ended, error) = Default::default();
-        let live = Arc::new(Live { opened, sent, received, ended, error });
+        let live = Live::new(opened);
         let mut flows = self.flows.lock();
         *flows.per_address.entry(live.opened.ip).or_default() += 1;
         flows.open.insert(live.opened.key, live.clone());
@@ -171,6 +172,14 @@ impl Session {
         drop(flows);
         let place = opened.place();
         self.account.visit(&place, bytes.unwrap_or(0), 0);
+        if opened.seq.is_some() {
+            self.record_close(&live, place, bytes);
+            self.journal.append(&Entry::Close(key));
+        }
+    }
+
+    fn record_close(&self, live: &Live, place: String, bytes: Option<u64>) {
+        let opened = &live.opened;
         let Some(flow) = opened.seq else { return };
         self.account.logged.fetch_add(1, Relaxed);
         self.daemon.recorder.write_or_keep(Event::Close {
@@ -184,11 +193,17 @@ impl Session {
             bytes_in: bytes.filter(|_| opened.direct.is_none()).map(|_| live.received.load(Relaxed)),
             duration_ms: bytes
                 .map(|_| Duration::from_nanos(boot_time().saturating_sub(opened.began)).as_millis() as u64),
-            status: None,
+            status: live.status.get().copied(),
             reason: live.ended.get().copied(),
             error: live.error.get().cloned(),
         });
-        self.journal.append(&Entry::Close(key));
+    }
+}
+
+impl Live {
+    fn new(opened: Opened) -> Arc<Live> {
+        let (sent, received, ended, error, status) = Default::default();
+        Arc::new(Live { opened, sent, received, ended, error, status })
     }
 }
 

@@ -1,0 +1,38 @@
+//! How many TCP connections the gateway carries for one sandbox at once. Further ones wait their turn.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use egress_policy::{Decision, Reason};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::daemon::Session;
+
+const MAX_OPEN: usize = 2048;
+const MAX_WAITING: usize = 256;
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) struct ConnectionLimit {
+    open: Arc<Semaphore>,
+    waiting: Semaphore,
+}
+
+impl ConnectionLimit {
+    pub(super) fn new() -> ConnectionLimit {
+        ConnectionLimit { open: Arc::new(Semaphore::new(MAX_OPEN)), waiting: Semaphore::new(MAX_WAITING) }
+    }
+
+    /// `None` if the queue is full, or the connection's turn does not come in time.
+    pub(super) async fn permit(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(permit) = self.open.clone().try_acquire_owned() {
+            return Some(permit);
+        }
+        let _queued = self.waiting.try_acquire().ok()?;
+        Box::pin(tokio::time::timeout(MAX_WAIT, self.open.clone().acquire_owned())).await.ok()?.ok()
+    }
+}
+
+/// Records that a connection got no permit.
+pub(super) fn deny(session: &Session, attempt: Decision) -> Decision {
+    session.deny(Decision { detail: Some("open connections".into()), ..attempt }, Reason::SandboxLimit.into())
+}
