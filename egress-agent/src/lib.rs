@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod alerts;
+mod ca;
 pub mod cli;
 mod control;
 pub mod daemon;
@@ -11,8 +12,10 @@ mod gateway;
 mod inspect;
 mod instance;
 mod kernel;
+mod pem;
 mod policy_file;
 mod proxy;
+mod proxy_variables;
 mod rego;
 mod resolver;
 pub mod sandbox;

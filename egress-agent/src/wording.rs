@@ -11,7 +11,7 @@ pub(crate) struct Explained<'a>(pub(crate) &'a Decision);
 
 impl fmt::Display for Explained<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Decision { process, pid, reason, detail, rule, suggestion, .. } = self.0;
+        let Decision { process, pid, reason, detail, rule, suggestion, advice, .. } = self.0;
         let mut parties = Vec::new();
         parties
             .extend(process.iter().map(|name| pid.map_or(name.clone(), |pid| format!("{name} (pid {pid})"))));
@@ -20,9 +20,11 @@ impl fmt::Display for Explained<'_> {
         reason.iter().try_for_each(|reason| write!(line, ": {reason}"))?;
         detail.iter().try_for_each(|detail| write!(line, " ({detail})"))?;
         rule.iter().try_for_each(|rule| write!(line, "; rule {rule}"))?;
-        suggestion
-            .iter()
-            .try_for_each(|rule| write!(line, "; allow it with --allow {}", for_a_shell(rule)))?;
+        match (advice, suggestion) {
+            (Some(advice), _) => write!(line, "; {advice}")?,
+            (None, Some(rule)) => write!(line, "; allow it with --allow {}", for_a_shell(rule))?,
+            (None, None) => {}
+        }
         f.write_str(&inert(&line))
     }
 }

@@ -24,6 +24,9 @@ pub struct Decision {
     /// The `allow` rule that would have let this through, in the form that `--allow` takes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
+    /// What to do, in words, where `--allow` with the suggestion is not the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
     /// What narrows the reason: the kind of finding, the limit that was reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,

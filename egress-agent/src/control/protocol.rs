@@ -14,6 +14,7 @@ use egress_policy::{Agent, Budget, Decision, Network, Overrides, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::policy_file::{Accept, PolicyFile, Unaccepted};
+use crate::proxy_variables::ProxyVariable;
 use crate::sandbox::unix_guard::Guard;
 
 /// Where a sandbox finds what the daemon shares with it. This is on the file system that hides the
@@ -21,8 +22,12 @@ use crate::sandbox::unix_guard::Guard;
 pub(crate) const SHARE_INSIDE: &str = "/sys/fs/cgroup/.egress";
 /// The name of a sandbox's own socket in that folder.
 pub(crate) const SANDBOX_SOCKET: &str = "socket";
-/// The name of the root certificate in that folder, if the agent has a payload rule.
+/// The name of the root certificate in that folder, if the agent has a payload rule or may gain one.
 pub(crate) const GATEWAY_ROOT: &str = "ca.pem";
+/// The name under which that root also shows in the folder of the system's bundle.
+pub(crate) const ROOT_BESIDE_BUNDLE: &str = "egress.pem";
+/// The variables that the command was given for trust and credentials, as `NAME=VALUE` and a NUL each.
+pub(crate) const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -80,6 +85,8 @@ pub(crate) struct Start {
     pub(crate) program: String,
     /// Whom the command will run as.
     pub(crate) uid: u32,
+    #[serde(default)]
+    pub(crate) proxy_variables: Vec<ProxyVariable>,
 }
 
 /// What an agent's rules are made of.
@@ -121,9 +128,15 @@ pub(crate) struct Plan {
     /// The folder to show at [`SHARE_INSIDE`].
     pub(crate) share: PathBuf,
     pub(crate) hidden: Vec<PathBuf>,
+    /// The hidden files that hold secrets, and must stay hidden when they are replaced.
+    #[serde(default)]
+    pub(crate) secrets: Vec<PathBuf>,
     pub(crate) read_only: Vec<PathBuf>,
     /// Files of the shared folder, by name, to show in place of the host's files at these paths.
     pub(crate) replaced: Vec<(String, PathBuf)>,
+    /// Folders of the shared one, by name, to lay over these of the host. They hold the `replaced` files there.
+    #[serde(default)]
+    pub(crate) overlays: Vec<(String, PathBuf)>,
     pub(crate) environment: Vec<(String, String)>,
     /// Whether the daemon was started on demand, and so is the wrapper's to start again.
     pub(crate) on_demand: bool,

@@ -72,6 +72,7 @@ impl Daemon {
                 .and_then(|record| record.time.try_into().ok())
                 .unwrap_or_else(jiff::Timestamp::now),
             start: Start {
+                proxy_variables: Vec::new(),
                 program: fields["program"].as_str().unwrap_or("?").into(),
                 uid,
                 ..Start::default()

@@ -24,11 +24,13 @@ mod own_policy;
 mod recorder;
 mod recovery;
 mod run;
+mod secret_files;
 mod session;
 mod settings;
 mod start;
 mod status;
 mod tick;
+mod trust;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -39,6 +41,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
 use crate::alerts::{Alerts, Metrics};
+use crate::ca::Ca;
 use crate::fault::Faults;
 use crate::inspect::Inspection;
 use crate::instance::Instance;
@@ -55,6 +58,7 @@ pub(crate) use session::{Flow, Origin, Session};
 pub(crate) struct Daemon {
     pub(crate) instance: Instance,
     pub(crate) kernel: Kernel,
+    pub(crate) ca: Ca,
     /// How this machine resolves names.
     pub(crate) host: Host,
     /// Cancelled once no new request is to be taken.

@@ -78,6 +78,7 @@ impl Daemon {
     /// A fault that the old policy has too is no ground to refuse: it would hold up every other agent's changes.
     fn prepare(&self, file: &Path, accept: &Accept) -> Result<(Arc<LoadedPolicy>, Settings, Vec<Fault>)> {
         let policy = Arc::new(read(&self.instance, file, accept)?);
+        self.check_added_secrets(&policy)?;
         let settings = self.load_settings(policy.clone());
         let faults = [settings.faults.clone(), self.faults_of_agents(&policy)].concat();
         if let Some(old) = self.policy().filter(|_| !faults.is_empty()) {

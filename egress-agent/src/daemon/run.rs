@@ -24,6 +24,7 @@ use super::changes::actor;
 use super::recorder::Recorder;
 use super::{Daemon, adopt, events, own_policy, tick};
 use crate::alerts::Alerts;
+use crate::ca::Ca;
 use crate::fault::Faults;
 use crate::inspect::Inspection;
 use crate::instance::{Instance, make_folder};
@@ -104,6 +105,7 @@ fn open(instance: Instance, policy: Option<LoadedPolicy>, faults: Faults) -> Res
     let daemon: &'static Daemon = Box::leak(Box::new(Daemon {
         inspection: Inspection::new(&instance, &faults),
         faults,
+        ca: Ca::new(&instance.state_dir),
         instance,
         kernel,
         host: Default::default(),
@@ -127,6 +129,7 @@ fn open(instance: Instance, policy: Option<LoadedPolicy>, faults: Faults) -> Res
         daemon.start_on(policy.into());
     }
     daemon.adopt(left)?;
+    daemon.check_ca_key();
     daemon.collect_faults();
     Ok(daemon)
 }

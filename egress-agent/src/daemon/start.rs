@@ -88,7 +88,8 @@ impl Daemon {
         warnings.extend(session.inspector().loss());
         let mut plan = self.plan(&session, warnings);
         let prepared = session.create().and_then(|()| {
-            crate::gateway::payload::prepare(self, &session.agent(), &mut plan)?;
+            let may_change = from_daemon || would_inspect_a_grant(&agent);
+            crate::gateway::payload::prepare(&self.ca, &session.agent(), session.uid, may_change, &mut plan)?;
             self.recorder.write(&start_event(&session, peer)).context("the audit log cannot take the record")
         });
         if let Err(error) = prepared {
@@ -163,7 +164,9 @@ impl Daemon {
         let (agent, own) = (session.agent(), self.policy());
         let mut hidden: BTreeSet<PathBuf> =
             [self.instance.state_dir.clone(), DEFAULT_STATE_DIR.into()].into();
-        hidden.extend(own.iter().chain(&session.brought).flat_map(|policy| policy.secret_files()));
+        let secrets: Vec<_> =
+            own.iter().chain(&session.brought).flat_map(|policy| policy.secret_files()).collect();
+        hidden.extend(secrets.iter().cloned());
         let mut read_only: Vec<PathBuf> = self.policy_file.iter().cloned().collect();
         read_only.extend(session.spec.start.policy.iter().map(|brought| brought.file.clone()));
         for agent in own.iter().flat_map(|policy| policy.agents()).chain([&agent]) {
@@ -177,8 +180,10 @@ impl Daemon {
             unix_guard: self.guard(agent.nesting()),
             share: session.share(),
             hidden: hidden.into_iter().collect(),
+            secrets,
             read_only,
             replaced: Vec::new(),
+            overlays: Vec::new(),
             environment: Vec::new(),
             on_demand: self.policy_file.is_none(),
             warnings,
@@ -235,7 +240,7 @@ fn warnings_of(agent: &Agent, brought: Option<&LoadedPolicy>) -> Vec<String> {
     if agent.mode() == Mode::Observe {
         let name = agent.name();
         warnings.push(format!(
-            "observe mode: NOTHING IS ENFORCED, and data can leave. Next: sudo egress learn --agent {name}"
+            "observe mode: WHAT THE POLICY WOULD DENY PASSES, and data can leave; package registries, metadata addresses and Unix sockets stay closed, and budgets hold. Next: sudo egress learn --agent {name}"
         ));
     }
     warnings
@@ -246,6 +251,12 @@ pub(super) fn unlisted_user(agent: &Agent, uid: u32) -> Option<String> {
     let user = (uid != 0).then(|| actor(uid).user)?;
     let listed = agent.users().iter().any(|listed| *listed == user || *listed == uid.to_string());
     (!listed).then_some(user)
+}
+
+/// Whether a host that is granted later could be the agent's first payload rule.
+fn would_inspect_a_grant(agent: &Agent) -> bool {
+    agent.data_classes().iter().any(|class| !class.shown_by.is_empty())
+        || agent.with_grant("any.example", u64::MAX).is_ok_and(|granted| granted.inspects_payloads())
 }
 
 fn start_event(session: &Session, peer: &Peer) -> Event {

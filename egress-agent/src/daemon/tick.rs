@@ -8,6 +8,7 @@ use sd_notify::NotifyState;
 use tokio::runtime::Handle;
 
 use super::Daemon;
+use super::trust::TrustFiles;
 use crate::alerts::Alert;
 use crate::control::protocol::Reply;
 use crate::gateway::UDP_IDLE;
@@ -21,7 +22,7 @@ const RECORD_BYTES: u64 = 512;
 /// With less room than this, the next few records would fail again.
 const ROOM_TO_RECOVER: u64 = 64 << 10;
 
-/// Starts two threads, so that a slow disk delays no verdict and no expiry.
+/// Starts threads of its own, so that a slow disk delays no verdict and no expiry.
 pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
     let runtime = Handle::current();
     let mut faulty = false;
@@ -39,6 +40,13 @@ pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
         }
         if count > 3 * PER_SECOND {
             daemon.leave_if_idle();
+        }
+    })?;
+    let mut trust_files = TrustFiles::default();
+    every_tick("files", move |count| {
+        if count % PER_SECOND == 1 {
+            daemon.end_readers_of_secrets();
+            daemon.follow_trust_files(&mut trust_files);
         }
     })?;
     let mut published = None;

@@ -60,6 +60,20 @@ impl Identity {
         Ok(identity)
     }
 
+    /// Runs `ask` so that `access(2)` answers for the command's user. It goes by the real ids, and the
+    /// effective ones keep their privileges. For uid 0 it allows more than the command will be allowed.
+    pub(super) fn with_real_ids<T>(&self, ask: impl FnOnce() -> T) -> Result<T> {
+        let Some(groups) = &self.groups else { return Ok(ask()) };
+        let (uid, gid) = (Uid::effective(), Gid::effective());
+        setgroups(groups)?;
+        setresgid(self.gid, gid, gid)?;
+        setresuid(self.uid, uid, uid)?;
+        let answer = ask();
+        setresuid(uid, uid, uid)?;
+        setresgid(gid, gid, gid)?;
+        Ok(answer)
+    }
+
     /// Makes the caller the only user of a new user namespace.
     pub(super) fn map_into_namespace(&self) -> Result<()> {
         let (uid, gid) = (self.uid, self.gid);

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::identity::Identity;
 use super::unix_guard::{self, Guard};
 use super::{
-    CANNOT_EXECUTE, NOT_FOUND, Options, SET_UP_FAILED, mounts, network, notify, roots, seccomp, sys,
+    CANNOT_EXECUTE, NOT_FOUND, Options, SET_UP_FAILED, mounts, network, notify, roots, seccomp, secrets, sys,
 };
 use crate::control::Client;
 use crate::control::protocol::{Plan, SANDBOX_SOCKET, SHARE_INSIDE};
@@ -84,16 +84,18 @@ impl Init<'_> {
             network::set_up()?;
             network::allow_ping_sockets(identity.gid);
         }
+        let snapshots = secrets::snapshots(plan, identity)?;
         self.channel.send(&FromInit::NetworkReady)?;
 
         // The daemon puts up the wall meanwhile.
         mounts::detach_from_host()?;
         let guard = plan.unix_guard;
         guard.mask(plan, identity.uid.as_raw(), &self.host_sockets)?;
+        snapshots.iter().try_for_each(secrets::Snapshot::take)?;
         mounts::build(plan, identity)?;
         let notify =
             self.notify.map(notify::Relay::bind_inside).transpose().context("making the notify socket")?;
-        let roots = roots::keep_callers(plan)?;
+        let variables = roots::variables(plan)?;
         mounts::seal()?;
         identity.assume()?;
         // After the change of user, which clears it. A wrapper that is dead already sends no `Go`.
@@ -103,11 +105,7 @@ impl Init<'_> {
         let _: ToInit = self.channel.receive().context("waiting for the wall")?;
         guard.restrict(plan)?;
         let mut command = Command::new(&options.command[0]);
-        command
-            .args(&options.command[1..])
-            .envs(identity.environment.iter().cloned())
-            .envs(plan.environment.iter().cloned())
-            .envs(roots);
+        command.args(&options.command[1..]).envs(identity.environment.iter().cloned()).envs(variables);
         command.env("EGRESS_SOCKET", Path::new(SHARE_INSIDE).join(SANDBOX_SOCKET));
         if let Some(path) = notify {
             if guard == Guard::Bpf {

@@ -18,6 +18,7 @@ mod options;
 mod report;
 mod roots;
 mod seccomp;
+mod secrets;
 mod supervise;
 mod sys;
 pub(crate) mod unix_guard;

@@ -13,7 +13,7 @@ use super::identity::Identity;
 use super::sys;
 use crate::control::protocol::{Plan, SHARE_INSIDE};
 use crate::instance::make_folder;
-use crate::kernel::process::mounts;
+use crate::kernel::process::{Mount, mounts};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 /// A folder of the sandbox's own, for init's use.
@@ -33,11 +33,12 @@ pub(super) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
     let share = Held::open(&plan.share)?;
 
     let mut hidden = plan.hidden.clone();
-    for mount in mounts("self")? {
+    let table = mounts("self")?;
+    for mount in &table {
         let extra_sysfs = mount.kind == "sysfs" && identity.uid.is_root() && !mount.point.starts_with("/sys");
         let covered = mount.point.starts_with("/proc") || mount.point.starts_with(CGROUPS);
         if (REVEALING.contains(&mount.kind.as_str()) || extra_sysfs) && !covered {
-            hidden.push(mount.point);
+            hidden.push(mount.point.clone());
         }
     }
     // A working directory is a handle, which a mount on top of it does not affect.
@@ -61,9 +62,7 @@ pub(super) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
     make_folder(Path::new(SCRATCH), 0o755)?;
     share.show_at(Path::new(SHARE_INSIDE))?;
     sys::make_read_only(Path::new(SHARE_INSIDE))?;
-    for (name, path) in plan.replaced.iter().filter(|(_, path)| path.exists()) {
-        bind(&Path::new(SHARE_INSIDE).join(name), path)?;
-    }
+    show_trust_stores(plan, identity, &table)?;
     if !identity.from_root {
         adopt_ssh_drop_ins()?;
     }
@@ -99,7 +98,12 @@ impl Held {
     }
 
     pub(super) fn show_at(&self, target: &Path) -> Result<()> {
-        bind(Path::new(&format!("/proc/self/fd/{}", self.0.as_raw_fd())), target)
+        bind(&self.path(), target)
+    }
+
+    /// A path that leads to it, whatever has been mounted over it since.
+    pub(super) fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
     pub(super) fn into_file(self) -> File {
@@ -130,6 +134,42 @@ fn bind(source: &Path, target: &Path) -> Result<()> {
 fn protect(path: &Path) -> Result<()> {
     bind(path, path)?;
     sys::make_read_only(path).with_context(|| format!("making {} read-only", path.display()))
+}
+
+/// Puts the daemon's copies in place of the host's trust stores. `mounts` is the table from before.
+///
+/// A mount on a file goes when the host renames another file over it, as `update-ca-certificates` does.
+/// An overlay on the folder stays. It would hide the mounts inside the folder, though, and not every
+/// kernel and file system allows one; there the files are mounted one by one.
+fn show_trust_stores(plan: &Plan, identity: &Identity, mounts: &[Mount]) -> Result<()> {
+    let mut overlaid = Vec::new();
+    for (layer, folder) in &plan.overlays {
+        let mut covered = mounts.iter().map(|mount| &mount.point).chain(&plan.hidden);
+        let holds_mounts = covered.any(|point| point != folder && point.starts_with(folder));
+        if !holds_mounts && overlay(layer, folder, identity.uid.is_root()).is_ok() {
+            overlaid.push(folder);
+        }
+    }
+    for (name, path) in &plan.replaced {
+        if !overlaid.iter().any(|folder| path.starts_with(folder)) && path.exists() {
+            bind(&Path::new(SHARE_INSIDE).join(name), path)?;
+        }
+    }
+    Ok(())
+}
+
+/// With `writable`, the command can update the stores as it could unwrapped, until the sandbox ends.
+fn overlay(layer: &str, folder: &Path, writable: bool) -> Result<()> {
+    let mut options = format!("xino=off,lowerdir={SHARE_INSIDE}/{layer}:{}", folder.display());
+    if writable {
+        for option in ["upperdir", "workdir"] {
+            let path = format!("{SCRATCH}/{layer}-{option}");
+            make_folder(Path::new(&path), 0o755)?;
+            options += &format!(",{option}={path}");
+        }
+    }
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+    Ok(mount(Some("egress"), folder, Some("overlay"), flags, Some(options.as_str()))?)
 }
 
 /// Even without capabilities, uid 0 owns the kernel's knobs and the disks.

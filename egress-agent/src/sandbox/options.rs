@@ -11,6 +11,7 @@ use super::identity::Identity;
 use crate::control::protocol::Start;
 use crate::instance::Instance;
 use crate::policy_file::{Accept, PolicyFile};
+use crate::proxy_variables::ProxyVariable;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -94,6 +95,7 @@ impl Options {
             context: self.context.iter().cloned().collect(),
             program: self.command[0].to_string_lossy().into_owned(),
             uid: identity.uid.as_raw(),
+            proxy_variables: ProxyVariable::inherited(),
         })
     }
 }

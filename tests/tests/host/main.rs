@@ -1,6 +1,7 @@
 //! The part of the suite that is long, heavy or independent of the kernel. It runs on the machine's own.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test and its helpers fail")]
 
+mod advice;
 mod alerts;
 mod budgets;
 mod changes;
@@ -24,6 +25,7 @@ mod recipes;
 mod records;
 mod released;
 mod report;
+mod secret_files;
 mod terminal;
 mod tls;
 mod tools;

@@ -25,7 +25,11 @@ pub(super) fn print(out: &mut impl Write, status: &Status, json: bool) -> Result
 }
 
 fn describe(out: &mut impl Write, agent: &AgentStatus) -> Result<()> {
-    let mode = if agent.mode == "observe" { ", OBSERVING: nothing is enforced" } else { "" };
+    let mode = if agent.mode == "observe" {
+        ", OBSERVING: what the policy would deny passes, and data can leave"
+    } else {
+        ""
+    };
     writeln!(out, "{}: {}{mode}", agent.agent, agent.state)?;
     agent.why.iter().try_for_each(|why| writeln!(out, "  {why}"))?;
     agent.faults.iter().try_for_each(|fault| writeln!(out, "  fault    {}", inert(fault)))?;

@@ -1,5 +1,6 @@
 //! One sandbox, as the daemon knows it.
 
+mod advice;
 mod claims;
 mod denials;
 mod flows;
@@ -134,6 +135,11 @@ impl Session {
     /// The folder that the sandbox sees.
     pub(crate) fn share(&self) -> PathBuf {
         self.folder().join("share")
+    }
+
+    /// Where `/proc` has the sandbox's first process, and through it the sandbox's view of the files.
+    pub(super) fn init_process(&self) -> PathBuf {
+        format!("/proc/{}", self.slot.init_pid.load(SeqCst)).into()
     }
 
     pub(super) fn is_running(&self) -> bool {

@@ -7,7 +7,7 @@ use egress_common::flag;
 use egress_policy::{Agent, Listen, Mode, Network};
 
 use super::{Session, Spec};
-use crate::control::protocol::{GATEWAY_ROOT, Reply, TimedGrant};
+use crate::control::protocol::{Reply, TimedGrant};
 use crate::daemon::account::Account;
 use crate::daemon::start::unlisted_user;
 use crate::daemon::{Daemon, now};
@@ -161,8 +161,7 @@ impl Session {
         }
         let kept = (agent.network() != network)
             .then(|| format!("sandbox {id} keeps `network: {network}` until it is restarted"));
-        let distrusts = (agent.inspects_payloads() && !self.share().join(GATEWAY_ROOT).exists())
-            .then(|| format!("sandbox {id} cannot use HTTPS on payload rules until it is restarted"));
+        let distrusts = self.lacks_for_payload_rules(&agent);
         let (then, now) = (&self.spec.unix_sockets, agent.unix_sockets());
         let removed = then.iter().filter(|path| !now.contains(path)).map(|path| ("can", path));
         let added = now.iter().filter(|path| !then.contains(path)).map(|path| ("cannot", path));

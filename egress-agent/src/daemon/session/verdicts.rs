@@ -9,6 +9,7 @@ use egress_content::scan::mask;
 use egress_policy::{Action, Decision, Outcome, Reason, Refusal};
 
 use super::Session;
+use super::advice::advise;
 
 impl Session {
     /// Spends from the budget and records the verdict, before anything leaves. `observed` is the refusal that
@@ -92,6 +93,9 @@ impl Session {
             }
         }
         suggestion.take_if(|rule| mask(rule) != *rule);
+        if decision.suggestion.is_some() {
+            advise(&mut decision, &self.spec, &self.daemon.instance, self.proxy().is_some());
+        }
         decision
     }
 

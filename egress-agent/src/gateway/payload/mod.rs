@@ -8,17 +8,17 @@
 //!             └───────────────────── reply ◀─ response: filters ◀────────────────┘
 //! ```
 //!
-//! `authority` signs the certificates, `prepare` makes a sandbox trust them, and `room`, `memory` and `pace`
+//! `prepare` makes a sandbox trust the certificates of `crate::ca`, and `room`, `memory` and `pace`
 //! bound the memory and time that a sandbox can take. `content` adds `sanitize`, Rego and `mcp` to the judge.
 //! `tokens` and `cookies` let a host have back what it has `issued`.
 
 mod answer;
-mod authority;
 mod body;
 mod case;
 mod connect;
 mod content;
 mod cookies;
+mod distrust;
 mod envelope;
 mod exchange;
 mod frames;
@@ -27,7 +27,6 @@ mod half_close;
 mod head;
 mod header_blocks;
 mod issued;
-mod java;
 mod judge;
 mod link;
 mod mcp;

@@ -1,95 +1,62 @@
-//! Makes a new sandbox trust the gateway, wherever its runtimes look for roots. The host's files never change.
+//! Makes a new sandbox trust the gateway, wherever its runtimes look for roots.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use egress_policy::Agent;
 
-use super::authority::Authority;
-use super::java;
+use crate::ca::{BUNDLE, Ca};
 use crate::control::protocol::{GATEWAY_ROOT, Plan, SHARE_INSIDE};
-use crate::daemon::{Daemon, now};
+use crate::daemon::now;
 
-/// Where distributions keep their PEM bundle.
-const BUNDLES: [&str; 5] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-/// For runtimes that bring roots of their own, and take a whole bundle in their place.
-const BUNDLE_VARIABLES: [&str; 9] = [
-    "AWS_CA_BUNDLE",
+/// For runtimes that take further roots beside their own.
+const ROOT_VARIABLES: [&str; 2] = ["DENO_CERT", "NODE_EXTRA_CA_CERTS"];
+/// For runtimes that take a bundle in place of their default roots.
+const BUNDLE_VARIABLES: [&str; 3] =
+    ["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS", "SSL_CERT_FILE"];
+/// These also outrank roots that a client was configured with, such as the `verify` of a `requests` session.
+/// They can break a client, so only a sandbox that has a payload rule gets them.
+///
+/// `AWS_CA_BUNDLE` is in no list: the AWS SDKs for Go refuse it when a program brings its own HTTP client,
+/// and boto3 falls back on `REQUESTS_CA_BUNDLE`.
+const OVERRIDING_VARIABLES: [&str; 5] = [
     "CARGO_HTTP_CAINFO",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "CURL_CA_BUNDLE",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HTTPLIB2_CA_CERTS",
     "NIX_SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
 ];
-/// For those that take further roots beside their own.
-const ROOT_VARIABLES: [&str; 2] = ["DENO_CERT", "NODE_EXTRA_CA_CERTS"];
 const PLACEHOLDER: &str = "placeholder-that-egress-replaces";
 
-pub(crate) fn prepare(daemon: &Daemon, agent: &Agent, plan: &mut Plan) -> Result<()> {
+/// `may_change` says that the agent can gain a payload rule while the sandbox runs. A running program
+/// cannot be given a root, so such a sandbox gets it from the start.
+pub(crate) fn prepare(ca: &Ca, agent: &Agent, uid: u32, may_change: bool, plan: &mut Plan) -> Result<()> {
     if !agent.inspects_payloads() {
+        if may_change && let Err(error) = share_roots(ca, uid, false, plan) {
+            plan.warnings.push(format!("a payload rule that is added later will need a restart: {error:#}"));
+        }
         return Ok(());
     }
-    let root = Authority::get(&daemon.instance.state_dir)?.root(now())?;
-    let bundles = existing(BUNDLES.map(PathBuf::from));
-    let mut bundle =
-        bundles.first().map(fs::read).transpose().context("reading the host's roots")?.unwrap_or_default();
-    bundle.extend(format!("\n{}", root.pem()).bytes());
-
-    let bundle_inside = share(plan, "ca-bundle.pem", &bundle)?;
-    let root_inside = share(plan, GATEWAY_ROOT, root.pem().as_bytes())?;
-    plan.replaced.extend(bundles.into_iter().map(|path| ("ca-bundle.pem".to_owned(), path)));
-    plan.environment.extend(BUNDLE_VARIABLES.map(|name| (name.to_owned(), bundle_inside.clone())));
-    plan.environment.extend(ROOT_VARIABLES.map(|name| (name.to_owned(), root_inside.clone())));
-
-    share(plan, "cacerts", &java::from_bundle(&bundle))?;
-    for (number, path) in existing(java::stores()).into_iter().enumerate() {
-        let name = match fs::read(&path).ok().and_then(|store| java::with_root(&store, root.der())) {
-            Some(store) => {
-                share(plan, &format!("cacerts-{number}"), &store).map(|_| format!("cacerts-{number}"))?
-            }
-            None => "cacerts".to_owned(),
-        };
-        plan.replaced.push((name, path));
-    }
-
+    share_roots(ca, uid, true, plan)?;
     let placeholders = agent.credentials().filter_map(|credential| credential.env.clone());
     plan.environment.extend(placeholders.map(|name| (name, PLACEHOLDER.to_owned())));
-    let files: BTreeSet<_> = agent.credentials().map(|credential| &credential.file).collect();
-    plan.warnings.extend(files.into_iter().filter(|file| is_exposed(file)).map(|file| {
-        format!("{} is hidden only until it is replaced; make it readable by root alone", file.display())
-    }));
     Ok(())
 }
 
-/// Renaming a new file into place takes away the mount that hid the old one.
-fn is_exposed(file: &Path) -> bool {
-    file.metadata().is_ok_and(|file| file.uid() != 0 || file.mode() & 0o044 != 0)
-}
-
-/// The files behind these paths, in order and each once.
-fn existing(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut seen = BTreeSet::new();
-    let real = paths.into_iter().filter_map(|path| path.canonicalize().ok());
-    real.filter(|path| path.is_file() && seen.insert(path.clone())).collect()
-}
-
-/// Puts a file in the sandbox's shared folder, and returns its path inside.
-fn share(plan: &Plan, name: &str, content: &[u8]) -> Result<String> {
-    let path = plan.share.join(name);
-    fs::write(&path, content)
-        .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o644)))
-        .with_context(|| format!("writing {}", path.display()))?;
-    Ok(Path::new(SHARE_INSIDE).join(name).display().to_string())
+fn share_roots(ca: &Ca, uid: u32, needed: bool, plan: &mut Plan) -> Result<()> {
+    let stores = ca.stores(now())?;
+    stores.share(plan, uid, needed).context("giving the sandbox the gateway's root")?;
+    let mut point = |variables: &[&str], file: &str| {
+        let path = Path::new(SHARE_INSIDE).join(file).display().to_string();
+        plan.environment.extend(variables.iter().map(|name| (name.to_string(), path.clone())));
+    };
+    point(&ROOT_VARIABLES, GATEWAY_ROOT);
+    // On a host with no roots, the bundle would take away those that a runtime brings.
+    if needed || stores.has_host_roots() {
+        point(&BUNDLE_VARIABLES, BUNDLE);
+    }
+    if needed {
+        point(&OVERRIDING_VARIABLES, BUNDLE);
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use rustls::AlertDescription;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::authority::Authority;
+use super::distrust;
 use super::exchange;
 use super::header_blocks::HeaderBlocks;
 use super::link::Link;
@@ -102,7 +102,10 @@ pub(crate) async fn serve(
 async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), Objection> {
     let accepted =
         if link.tls { handshake(link, socket).await? } else { Some((Wire::new(socket, &link.room), false)) };
-    let Some((mut wire, is_http2)) = accepted else { return Ok(()) };
+    let Some((mut wire, is_http2)) = accepted else {
+        distrust::explain_silent_close(link).await;
+        return Ok(());
+    };
     let reads = wire.reads();
     // Boxed, or hyper would keep room for a request on every idle connection.
     let service = service_fn(|request| Box::pin(exchange::answer(link.clone(), request)));
@@ -146,6 +149,7 @@ async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), O
         (Err(error), _) if error.is_parse() => {
             return Err(Objection::new(Reason::Uninspectable, format!("it is not valid HTTP: {error}")));
         }
+        _ if link.tls && reads.load(Ordering::Relaxed) == 0 => distrust::explain_silent_close(link).await,
         _ => {}
     }
     Ok(())
@@ -153,7 +157,11 @@ async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), O
 
 /// Returns the decrypted connection and whether it speaks HTTP/2, unless the client just left.
 async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, Objection> {
-    let config = Authority::get(&link.session.daemon.instance.state_dir)
+    let config = link
+        .session
+        .daemon
+        .ca
+        .authority()
         .and_then(|authority| authority.server(&link.host, now()))
         .map_err(|error| Objection::new(Reason::Uninspectable, format!("{error:#}")))?;
     match Pace::start().wait(TlsAcceptor::from(config).accept(socket)).await? {
@@ -162,20 +170,17 @@ async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, 
             Ok(Some((Wire::new(stream, &link.room), is_http2)))
         }
         Err(error) => {
-            explain(&error).map_or(Ok(None), |cause| Err(Objection::new(Reason::Uninspectable, cause)))
+            explain(link, &error).map_or(Ok(None), |cause| Err(Objection::new(Reason::Uninspectable, cause)))
         }
     }
 }
 
-fn explain(error: &io::Error) -> Option<String> {
+fn explain(link: &Link, error: &io::Error) -> Option<String> {
     use AlertDescription::{BadCertificate, CertificateUnknown, UnknownCA};
     Some(match error.get_ref()?.downcast_ref()? {
         // OpenSSL sends its alert in the clear, where TLS 1.3 expects it encrypted.
-        rustls::Error::AlertReceived(BadCertificate | CertificateUnknown | UnknownCA) | rustls::Error::DecryptError => {
-            "the client does not trust the gateway: it has roots of its own, or its sandbox is older than the \
-             agent's first payload rule and has to be started again"
-                .into()
-        }
+        rustls::Error::AlertReceived(BadCertificate | CertificateUnknown | UnknownCA)
+        | rustls::Error::DecryptError => distrust::cause(link),
         rustls::Error::NoApplicationProtocol => "the client offers no version of HTTP".into(),
         other => format!("the TLS handshake failed: {other}"),
     })

@@ -25,22 +25,6 @@ fn each_request_on_an_open_connection_is_judged_by_the_policy_of_that_moment() {
 }
 
 #[test]
-fn a_sandbox_that_is_older_than_the_first_payload_rule_is_refused_and_told_why() {
-    let lab = Lab::new();
-    let tracker = lab.site("tracker.example");
-    lab.policy("allow: [tracker.example]");
-    let _daemon = lab.daemon();
-    let mut agent =
-        lab.sandbox().sh("echo \"[$SSL_CERT_FILE]\"; read -r; curl -sS https://tracker.example/").spawn();
-    assert_eq!(agent.read_line(), "[]");
-    lab.policy("allow: [{host: tracker.example, check: payload}]");
-    lab.egress("reload").output().assert_stdout_has("until it is restarted");
-    agent.finish().assert_failure().assert_stderr_has("has to be started again");
-    assert!(tracker.server.visits().is_empty());
-    expect(lab.sandbox(), &[("https://tracker.example/", "200")]);
-}
-
-#[test]
 fn a_running_sandbox_still_trusts_the_gateway_after_a_restart() {
     let lab = Lab::new();
     let _tracker = lab.site("tracker.example");

@@ -40,7 +40,6 @@ fn the_header_is_replaced_over_tls_alone_and_the_agent_has_only_a_placeholder() 
     assert_eq!(api.server.requests().iter().map(sent).collect::<Vec<_>>(), [&real, &real, &real, ""]);
 
     let look = sandbox(&lab, &rule).env("API_KEY", KEY).sh("env; cat /srv/key /proc/*/environ").output();
-    look.assert_stderr_has("readable by root alone");
     look.assert_stdout_has("API_KEY=placeholder").assert_never_says(KEY);
     assert!(!lab.audit().text().contains(KEY));
 }

@@ -1,5 +1,6 @@
 //! `check: payload`: what the gateway refuses, and that honest clients do not notice it.
 
+mod ca_key;
 mod changes;
 mod clients;
 mod credentials;
@@ -11,6 +12,7 @@ mod ranges;
 mod requests;
 mod streams;
 mod tokens;
+mod trust;
 mod uploads;
 
 use std::io::{self, BufRead, BufReader, Read, Write};

@@ -1,15 +1,13 @@
 //! The certificate authority that only sandboxes trust. A host name goes in, and TLS settings come out.
 //!
-//! Only its key is stored. Each sandbox gets a root certificate made at its start; as all of them have the
+//! Only its key is stored. Each daemon makes a root certificate of its own; as all of them have the
 //! same key and name, a renewal strands no sandbox that is already running.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use egress_policy::HostName;
 use parking_lot::Mutex;
 use rcgen::{
@@ -22,7 +20,6 @@ use rustls::server::ResolvesServerCertUsingSni;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use sha2::{Digest, Sha256};
 
-use crate::instance::{make_folder, replace_file_durably};
 use crate::trust;
 
 const DAY: u64 = 24 * 60 * 60;
@@ -32,7 +29,7 @@ const MAX_LEAVES: usize = 1024;
 /// The longest common name that X.509 allows.
 const MAX_COMMON_NAME: usize = 64;
 
-pub(super) struct Authority {
+pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
     root: CertificateParams,
     /// One key, which is never stored, serves every name.
@@ -43,22 +40,12 @@ pub(super) struct Authority {
 }
 
 impl Authority {
-    /// The daemon's one authority.
-    pub(super) fn get(state_dir: &Path) -> Result<Arc<Authority>> {
-        static OPENED: Mutex<Option<Arc<Authority>>> = Mutex::new(None);
-        let mut opened = OPENED.lock();
-        match &*opened {
-            Some(authority) => Ok(authority.clone()),
-            None => Ok(opened.insert(Arc::new(Authority::open(state_dir)?)).clone()),
-        }
-    }
-
     pub(super) fn root(&self, now: u64) -> Result<Certificate> {
         Ok(dated(self.root.clone(), now, ROOT_DAYS)?.self_signed(self.issuer.key())?)
     }
 
     /// Settings with a certificate for `host` that was made today.
-    pub(super) fn server(&self, host: &HostName, now: u64) -> Result<Arc<ServerConfig>> {
+    pub(crate) fn server(&self, host: &HostName, now: u64) -> Result<Arc<ServerConfig>> {
         if let Some((_, config)) = self.leaves.lock().get(host).filter(|(day, _)| *day == now / DAY) {
             return Ok(config.clone());
         }
@@ -74,9 +61,16 @@ impl Authority {
         Ok(config)
     }
 
-    fn open(state_dir: &Path) -> Result<Authority> {
-        let folder = state_dir.join("ca");
-        let key = load_key(&folder).with_context(|| format!("opening the key in {}", folder.display()))?;
+    pub(super) fn key(&self) -> &KeyPair {
+        self.issuer.key()
+    }
+
+    pub(super) fn has_key_of(&self, certificate: &[u8]) -> bool {
+        let key = self.key().public_key_raw();
+        certificate.windows(key.len()).any(|bytes| bytes == key)
+    }
+
+    pub(super) fn new(key: KeyPair) -> Result<Authority> {
         let mut root = CertificateParams::default();
         let id = hex::encode(&Sha256::digest(key.public_key_raw())[..4]);
         root.distinguished_name = named(&format!("egress sandbox CA {id}"));
@@ -109,19 +103,6 @@ impl Authority {
     }
 }
 
-fn load_key(folder: &Path) -> Result<KeyPair> {
-    let file = folder.join("key.pem");
-    match std::fs::read_to_string(&file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let key = KeyPair::generate()?;
-            make_folder(folder, 0o700)?;
-            replace_file_durably(&file, key.serialize_pem().as_bytes())?;
-            Ok(key)
-        }
-        text => Ok(KeyPair::from_pem(&text?)?),
-    }
-}
-
 fn named(common_name: &str) -> DistinguishedName {
     let mut name = DistinguishedName::new();
     name.push(DnType::CommonName, common_name);
@@ -146,6 +127,7 @@ mod tests {
     use rustls::pki_types::UnixTime;
 
     use super::*;
+    use crate::ca::Ca;
 
     const START: u64 = 1_800_000_000;
 
@@ -153,11 +135,11 @@ mod tests {
     fn a_root_from_before_a_restart_verifies_a_leaf_made_a_year_later() {
         let folder = tempfile::tempdir().unwrap();
         let mut roots = RootCertStore::empty();
-        roots.add(Authority::open(folder.path()).unwrap().root(START).unwrap().into()).unwrap();
+        roots.add(Ca::new(folder.path()).authority().unwrap().root(START).unwrap().into()).unwrap();
         let verifier =
             WebPkiServerVerifier::builder_with_provider(roots.into(), trust::provider()).build().unwrap();
 
-        let (restarted, later) = (Authority::open(folder.path()).unwrap(), START + 365 * DAY);
+        let (restarted, later) = (Ca::new(folder.path()).authority().unwrap(), START + 365 * DAY);
         let verifies = |made, name: &'static str| {
             let leaf = restarted.leaf(&HostName::parse("docs.example").unwrap(), made).unwrap();
             let now = UnixTime::since_unix_epoch(Duration::from_secs(later));
@@ -171,7 +153,7 @@ mod tests {
     #[test]
     fn a_certificate_is_reused_for_a_day_and_then_made_again() {
         let folder = tempfile::tempdir().unwrap();
-        let authority = Authority::open(folder.path()).unwrap();
+        let authority = Ca::new(folder.path()).authority().unwrap();
         let at = |now| authority.server(&HostName::parse("docs.example").unwrap(), now).unwrap();
         let first = at(START);
         assert!(Arc::ptr_eq(&first, &at(START + 60)));

@@ -1,0 +1,117 @@
+//! Finds the secret files that a running sandbox can read.
+//!
+//! A wrapper hides the files that the policy names at the start (see `sandbox::secrets`), and nothing can be
+//! hidden from a sandbox after that. So a reload that adds a readable file is refused, and a sandbox is ended
+//! if one becomes readable in another way, as when its whole folder is replaced.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use egress_policy::Policy;
+
+use super::{Daemon, Session};
+use crate::kernel::process::field;
+
+impl Daemon {
+    /// Fails if a sandbox could read a secret file that `policy` adds to the one in force.
+    pub(super) fn check_added_secrets(&self, policy: &Policy) -> Result<()> {
+        let known = self.policy().map(|old| old.secret_files()).unwrap_or_default();
+        let sessions = self.sessions();
+        for file in policy.secret_files().iter().filter(|file| !known.contains(file)) {
+            let live = sessions.iter().filter(|session| !session.ending.is_cancelled());
+            let readers: Vec<_> = live.filter(|session| Reader::of(session).can_read(file)).collect();
+            if let Some(first) = readers.first() {
+                let others = match readers.len() - 1 {
+                    0 => String::new(),
+                    more => format!(" and {more} more"),
+                };
+                let cure = if readers.iter().any(|session| session.uid == 0) {
+                    "as one runs as uid 0, end it before the reload"
+                } else {
+                    "make the file root's, with mode 600, or end them before the reload"
+                };
+                bail!(
+                    "running sandboxes can read the secret in {}: {} of {}{others}; {cure}",
+                    file.display(),
+                    first.id,
+                    first.spec.agent,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends each sandbox that has come to be able to read a secret file.
+    pub(super) fn end_readers_of_secrets(&self) {
+        let own = self.policy().map(|policy| policy.secret_files()).unwrap_or_default();
+        for session in self.sessions().iter().filter(|session| session.is_running()) {
+            let brought = session.brought.iter().flat_map(|policy| policy.secret_files());
+            let files: Vec<_> = own.iter().cloned().chain(brought).collect();
+            if files.is_empty() {
+                continue;
+            }
+            let reader = Reader::of(session);
+            if reader.root.is_some()
+                && let Some(file) = files.iter().find(|file| reader.can_read(file))
+            {
+                let message = format!(
+                    "sandbox {} of {} was ended, because it could read the secret in {}; replace that secret, \
+                     and keep its file root's, with mode 600",
+                    session.id,
+                    session.spec.agent,
+                    file.display()
+                );
+                self.fault(Some(&session.spec.agent), Some(file), message);
+                let _ = session.spec.cgroup.kill();
+            }
+        }
+    }
+}
+
+/// A sandbox's user and its view of the files.
+struct Reader {
+    uid: u32,
+    /// Where the daemon sees the sandbox's `/`. `None` until the sandbox is built.
+    root: Option<PathBuf>,
+    groups: Vec<u32>,
+}
+
+impl Reader {
+    fn of(session: &Session) -> Self {
+        let process = session.init_process();
+        let status = fs::read_to_string(process.join("status")).unwrap_or_default();
+        // Init gives up its capabilities after its last mount.
+        let is_built = field(&status, "CapEff").is_some_and(|set| set.bytes().all(|digit| digit == b'0'));
+        let groups = ["Gid", "Groups"].into_iter().filter_map(|name| field(&status, name));
+        let groups = groups.flat_map(str::split_whitespace).filter_map(|gid| gid.parse().ok()).collect();
+        Self { uid: session.uid, root: is_built.then(|| process.join("root")), groups }
+    }
+
+    fn can_read(&self, file: &Path) -> bool {
+        let Ok(real) = file.canonicalize() else { return false };
+        let root = self.root.as_deref().unwrap_or(Path::new("/"));
+        let seen = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+        // What hides a file is a device, or an empty file.
+        seen(&real).metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
+            && self.may(&seen(&real), libc::S_IROTH)
+            && real.ancestors().skip(1).all(|folder| self.may(&seen(folder), libc::S_IXOTH))
+    }
+
+    /// `right` is a mode bit for others. An owner can give itself any right.
+    fn may(&self, path: &Path, right: u32) -> bool {
+        path.metadata().is_ok_and(|found| {
+            found.uid() == self.uid
+                || found.mode() & right != 0
+                || found.mode() & (right << 3) != 0 && self.may_be_in_group(path, &found)
+        })
+    }
+
+    /// With an access control list, the group's mode bits are the most that any listed user or group has.
+    fn may_be_in_group(&self, path: &Path, found: &Metadata) -> bool {
+        self.root.is_none()
+            || self.groups.contains(&found.gid())
+            || rustix::fs::getxattr(path, "system.posix_acl_access", &mut [0_u8; 0]).is_ok()
+    }
+}
