@@ -36,3 +36,28 @@ impl ConnectionLimit {
 pub(super) fn deny(session: &Session, attempt: Decision) -> Decision {
     session.deny(Decision { detail: Some("open connections".into()), ..attempt }, Reason::SandboxLimit.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_past_the_limit_waits_for_one_to_end_unless_the_queue_is_full() {
+        let limit = ConnectionLimit::new();
+        let mut open: Vec<_> =
+            (0..MAX_OPEN).map(|_| limit.permit().now_or_never().unwrap().unwrap()).collect();
+        let mut waiting = Vec::new();
+        for _ in 0..MAX_WAITING {
+            let mut next = Box::pin(limit.permit());
+            assert!((&mut next).now_or_never().is_none());
+            waiting.push(next);
+            // The runtime lets a task use semaphores only so often before it has to yield.
+            tokio::task::yield_now().await;
+        }
+        assert!(limit.permit().await.is_none());
+        open.pop();
+        assert!(waiting.remove(0).await.is_some());
+    }
+}

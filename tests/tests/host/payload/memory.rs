@@ -1,6 +1,6 @@
 //! The gateway's memory: every buffer counts, a request waits its turn, and being busy is no denial.
 
-use egress_tests::{Lab, Probe, wait_until};
+use egress_tests::{Lab, Probe, STATE_DIR, wait_until};
 
 use super::limits::peak_megabytes;
 use super::{PYTHON, certified_site, expect, lab_with_clients};
@@ -67,6 +67,26 @@ fn past_the_queue_a_request_gets_a_503_and_a_grpc_call_unavailable_and_nobody_is
     let sandbox = super::sandbox(&lab, "allow: [api.example]\nscan: {}");
     sandbox.command(PYTHON).args(["/srv/unread.py", "uploads"]).output().assert_stdout("503 2\ngrpc 14\n");
     lab.audit().expect("event=request reason=sandbox_limit quiet=true");
+}
+
+#[test]
+fn a_request_that_cannot_be_recorded_gets_a_503_until_the_disk_has_room() {
+    let lab = Lab::new();
+    let _store = lab.site("store.example");
+    lab.sh(&format!("mkdir {STATE_DIR} && mount -t tmpfs -o size=8m,mode=755 lab {STATE_DIR}"))
+        .output()
+        .assert_success();
+    lab.policy("allow: ['store.example:80']\nscan: {}");
+    let _daemon = lab.daemon();
+    let mut client = lab.sandbox().probe();
+    client.ok("import http.client as web; c = web.HTTPConnection('store.example')");
+    let get = "(c.request('GET', '/'), r := c.getresponse(), r.read(), f'{r.status} {r.getheader(\"retry-after\")}')[3]";
+    client.expect(get, "200 None");
+    let filler = format!("{STATE_DIR}/filler");
+    std::fs::write(&filler, vec![0; 8 << 20]).unwrap_err();
+    client.eventually(get, "503 2");
+    std::fs::remove_file(filler).unwrap();
+    client.eventually(get, "200 None");
 }
 
 #[test]

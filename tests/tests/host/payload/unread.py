@@ -64,6 +64,7 @@ def responses() -> None:
 
 def uploads() -> None:
     """Begins uploads until one is refused, and then a gRPC call."""
+    caller = Client()
     clients, refused = [], []
     while not refused and len(clients) < 12:
         clients.append(Client())
@@ -71,7 +72,6 @@ def uploads() -> None:
             clients[-1].begin("POST", ("expect", "100-continue"))
         refused = clients[-1].settle()
     print(refused[0][b":status"].decode(), refused[0].get(b"retry-after", b"never").decode())
-    caller = Client()
     caller.begin("POST", ("content-type", "application/grpc"), ("expect", "100-continue"))
     print("grpc", next(caller.responses())[b"grpc-status"].decode())
 
