@@ -48,7 +48,10 @@ impl Daemon {
         let own = self.policy().map(|policy| policy.secret_files()).unwrap_or_default();
         for session in self.sessions().iter().filter(|session| session.is_running()) {
             let brought = session.brought.iter().flat_map(|policy| policy.secret_files());
-            let files: Vec<_> = own.iter().cloned().chain(brought).collect();
+            let mut files: Vec<_> = own.iter().cloned().chain(brought).collect();
+            // A file that is kept as it should be costs no look into the sandbox.
+            let is_open = |found: Metadata| found.uid() == session.uid || found.mode() & 0o044 != 0;
+            files.retain(|file| file.metadata().is_ok_and(is_open));
             if files.is_empty() {
                 continue;
             }

@@ -4,41 +4,28 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use egress_policy::{Agent, HostName, Mode, Source};
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
-use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::op::ResponseCode;
-use hickory_resolver::proto::rr::{Name, RecordType};
-use hickory_resolver::system_conf::parse_resolv_conf;
-use hickory_resolver::{Resolver, TokioResolver};
+use hickory_resolver::proto::rr::RecordType;
 use parking_lot::Mutex;
 
+use super::resolv_conf::ResolvConf;
+use super::upstream::Upstream;
 use super::wire::Answer;
 use crate::daemon::now;
 use crate::kernel::Sampled;
 use crate::kernel::diag::Diag;
 
-/// For "no such name" and "no such record".
-const NEGATIVE_TTL: u32 = 5;
-const GIVE_UP: Duration = Duration::from_secs(15);
 /// More names in `/etc/hosts` than this are not opened ahead of time.
 const MAX_PINNED: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Host {
-    servers: Followed<Servers>,
+    upstream: Followed<Upstream>,
     hosts_file: Followed<BTreeMap<HostName, Vec<IpAddr>>>,
     hosts_file_applied: Mutex<Option<Version>>,
     addresses: Sampled<HashSet<IpAddr>>,
     ports: Sampled<BTreeSet<u16>>,
-}
-
-struct Servers {
-    resolver: Option<TokioResolver>,
-    search: Vec<HostName>,
-    ndots: usize,
 }
 
 impl Host {
@@ -101,43 +88,21 @@ impl Host {
 
     /// The name less the longest search domain that it ends in, and the `ndots` that clients go by.
     pub(super) fn without_search_domain(&self, host: &HostName) -> (Option<HostName>, usize) {
-        let servers = self.servers();
-        let stems = servers
-            .search
-            .iter()
-            .filter_map(|domain| host.as_str().strip_suffix(domain.as_str())?.strip_suffix('.'));
-        (stems.min_by_key(|stem| stem.len()).and_then(|stem| HostName::parse(stem).ok()), servers.ndots)
+        let ResolvConf { search, ndots, .. } = &self.upstream().config;
+        let stems =
+            search.iter().filter_map(|domain| host.as_str().strip_suffix(domain.as_str())?.strip_suffix('.'));
+        (stems.min_by_key(|stem| stem.len()).and_then(|stem| HostName::parse(stem).ok()), *ndots)
     }
 
     pub(super) async fn ask(&self, host: &HostName, kind: RecordType) -> Answer {
-        let servers = self.servers();
-        let (Some(resolver), Ok(name)) =
-            (&servers.resolver, Name::from_labels(host.as_str().split('.').map(str::as_bytes)))
-        else {
-            return Answer::bare(ResponseCode::ServFail);
-        };
-        match tokio::time::timeout(GIVE_UP, resolver.lookup(name, kind)).await {
-            Ok(Ok(found)) => {
-                let records = found.answers().iter().filter(|record| record.record_type() == kind);
-                let ttl = found.answers().iter().map(|record| record.ttl).min().unwrap_or(0);
-                Answer {
-                    code: ResponseCode::NoError,
-                    records: records.map(|record| record.data.clone()).collect(),
-                    ttl,
-                }
-            }
-            Ok(Err(error)) if error.is_nx_domain() => {
-                Answer { ttl: NEGATIVE_TTL, ..Answer::bare(ResponseCode::NXDomain) }
-            }
-            Ok(Err(error)) if error.is_no_records_found() => {
-                Answer { ttl: NEGATIVE_TTL, ..Answer::bare(ResponseCode::NoError) }
-            }
-            _ => Answer::bare(ResponseCode::ServFail),
-        }
+        self.upstream().ask(host, kind).await
     }
 
-    fn servers(&self) -> Arc<Servers> {
-        self.servers.get("/etc/resolv.conf", Servers::parse)
+    fn upstream(&self) -> Arc<Upstream> {
+        self.upstream.get("/etc/resolv.conf", |text| {
+            let hostname = nix::unistd::gethostname().unwrap_or_default();
+            Upstream::new(ResolvConf::parse(text, &hostname.to_string_lossy()))
+        })
     }
 
     fn hosts_file(&self) -> Arc<BTreeMap<HostName, Vec<IpAddr>>> {
@@ -148,43 +113,6 @@ impl Host {
 /// Connecting a UDP socket looks for a route and sends nothing.
 pub(super) fn has_route_to(ip: IpAddr) -> bool {
     UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect((ip, 9))).is_ok()
-}
-
-impl Servers {
-    fn parse(text: &str) -> Self {
-        // The C library passes over a line that it cannot read, and with no server asks this machine.
-        let is_readable = |line: &&str| parse_resolv_conf(format!("nameserver ::1\n{line}")).is_ok();
-        let local = || {
-            (
-                ResolverConfig::from_name_servers(vec![NameServerConfig::udp_and_tcp([127, 0, 0, 1].into())]),
-                ResolverOpts::default(),
-            )
-        };
-        let (config, mut options) =
-            parse_resolv_conf(text.lines().filter(is_readable).collect::<Vec<_>>().join("\n"))
-                .unwrap_or_else(|_| local());
-        let search = config
-            .search()
-            .iter()
-            .chain(config.domain())
-            .filter_map(|domain| HostName::from_labels(domain.iter()).ok())
-            .collect();
-        let ndots = options.ndots;
-        // Each sandbox has a cache of its own.
-        options.cache_size = 0;
-        options.use_hosts_file = ResolveHosts::Never;
-        options.edns0 = true;
-        options.max_active_requests = 1024;
-        // In the file's order, as the C library does: a later server may not know a VPN's names.
-        options.server_ordering_strategy =
-            hickory_resolver::config::ServerOrderingStrategy::UserProvidedOrder;
-        options.num_concurrent_reqs = 1;
-        let resolver = Resolver::builder_with_config(config, TokioRuntimeProvider::default())
-            .with_options(options)
-            .build()
-            .ok();
-        Self { resolver, search, ndots }
-    }
 }
 
 fn parse_hosts(text: &str) -> BTreeMap<HostName, Vec<IpAddr>> {

@@ -1,12 +1,14 @@
 //! What becomes of a look-up before anything is asked upstream.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Instant;
 
 use egress_policy::{Decision, HostName, Reason, Refusal};
 use hickory_resolver::proto::op::ResponseCode;
 use hickory_resolver::proto::rr::RecordType;
 
 use super::Forward;
+use super::attempts::Step;
 use super::wire::Answer;
 use crate::daemon::{Session, now};
 
@@ -39,18 +41,21 @@ pub(super) fn look_up(
     let permit = match agent.lookup(&host, now()) {
         Ok(permit) => permit,
         Err(refusal) => {
-            session.deny(attempt, soften(session, &host, refusal));
+            deny_once(session, &host, kind, attempt, soften(session, &host, refusal));
             return Err(Answer::bare(ResponseCode::NXDomain));
         }
     };
-    if let Some(pinned) = session.daemon.host.pinned(&host) {
+    // `/etc/hosts` and the proxy stand in for a name's addresses only. Its other records are in DNS.
+    let wants_address = matches!(kind, RecordType::A | RecordType::AAAA);
+    if wants_address && let Some(pinned) = session.daemon.host.pinned(&host) {
         let is_claimed = |ip: &IpAddr| session.names_of(*ip).contains(&host);
         return Err(Answer::addresses(kind, pinned.into_iter().filter(is_claimed)));
     }
     if !FORWARDED.contains(&kind) {
         return Err(Answer::bare(ResponseCode::NoError));
     }
-    if session.proxy().is_some_and(|proxy| !proxy.bypasses(Some(&host), None)) {
+    let proxied = session.proxy().is_some_and(|proxy| !proxy.bypasses(Some(&host), None));
+    if proxied && wants_address {
         // Every name would resolve this way, so a client would take its first guess for the answer.
         if permit.observed().is_some_and(|refusal| soften(session, &host, refusal.clone()).quiet) {
             return Err(Answer::bare(ResponseCode::NXDomain));
@@ -71,7 +76,21 @@ pub(super) fn look_up(
     let attempt = Decision { check: permit.check(), rule, bytes, ..attempt };
     let observed = permit.observed().map(|refusal| soften(session, &host, refusal.clone()));
     session.allow(attempt.clone(), observed.as_ref()).map_err(|_| Answer::bare(ResponseCode::Refused))?;
-    Ok(Forward { host, kind, attempt, _place: place })
+    Ok(Forward { host, kind, attempt, proxied, _place: place })
+}
+
+/// Records a refused query, so that each attempt to reach a host is reported as one denial.
+fn deny_once(session: &Session, host: &HostName, kind: RecordType, attempt: Decision, mut refusal: Refusal) {
+    if !refusal.quiet {
+        let (stem, _) = session.daemon.host.without_search_domain(host);
+        let stem = stem.as_ref().unwrap_or(host);
+        match session.lookups.refused.lock().add(attempt.pid, stem, host, kind, Instant::now()) {
+            Step::First => {}
+            Step::OtherName => refusal.quiet = true,
+            Step::OtherType => return,
+        }
+    }
+    session.deny(attempt, refusal);
 }
 
 /// Makes quiet what clients look up on their own: search domains, reverse names and the machine's name.

@@ -9,6 +9,7 @@ use hickory_resolver::proto::rr::RecordType;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::attempts::Attempts;
 use super::wire::Answer;
 
 /// How long an answer is kept at most, whatever its TTL.
@@ -27,6 +28,7 @@ pub(crate) struct Lookups {
     places: Arc<Semaphore>,
     /// The names that clients lately meant, as opposed to those that they made from search domains.
     meant: Mutex<VecDeque<HostName>>,
+    pub(super) refused: Mutex<Attempts>,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ impl Default for Lookups {
             cache: Mutex::default(),
             places: Arc::new(Semaphore::new(MAX_UNDER_WAY)),
             meant: Mutex::default(),
+            refused: Mutex::default(),
         }
     }
 }

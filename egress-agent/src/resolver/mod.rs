@@ -5,9 +5,12 @@
 //!            └─ yes ─▶ record ─▶ a fresh query upstream ─▶ address guard ─▶ kernel ─▶ answer
 //! ```
 
+mod attempts;
 mod host;
 mod judge;
 mod lookups;
+mod resolv_conf;
+mod upstream;
 mod wire;
 
 use std::net::IpAddr;
@@ -15,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use egress_common::{Endpoint, Process};
+use egress_content::scan::mask;
 use egress_policy::{Action, Decision, HostName, Reason, Source};
 use hickory_resolver::proto::op::ResponseCode;
 use hickory_resolver::proto::rr::{RData, RecordType};
@@ -46,6 +50,8 @@ struct Forward {
     host: HostName,
     kind: RecordType,
     attempt: Decision,
+    /// Whether the name's connections go through the proxy, so that the machine's resolver may not know it.
+    proxied: bool,
     _place: OwnedSemaphorePermit,
 }
 
@@ -130,6 +136,13 @@ impl Forward {
     async fn run(self, session: &Session) -> Answer {
         let epoch = session.lookups.epoch();
         let mut answer = session.daemon.host.ask(&self.host, self.kind).await;
+        if self.proxied && answer.code != ResponseCode::NoError {
+            session.notices.say_once(format!(
+                "the machine's resolver has no answer to a {} look-up of {}, and the policy's `proxy` carries no DNS",
+                self.kind,
+                mask(self.host.as_str()),
+            ));
+        }
         let mut withheld = None;
         let mut records = answer.records.to_vec();
         records.truncate(MAX_RECORDS);

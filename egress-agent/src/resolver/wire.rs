@@ -8,7 +8,7 @@ use hickory_resolver::proto::op::{Edns, Message, MessageType, OpCode, Query, Res
 use hickory_resolver::proto::rr::{DNSClass, RData, Record, RecordType};
 
 /// What fits a datagram on nearly every path.
-const MAX_DATAGRAM: u16 = 1232;
+pub(super) const MAX_DATAGRAM: u16 = 1232;
 /// For an answer that comes from this machine.
 const LOCAL_TTL: u32 = 60;
 

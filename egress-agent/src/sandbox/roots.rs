@@ -39,12 +39,13 @@ const CALLERS_VARIABLES: [&str; 19] = [
     "npm_config_cafile",
 ];
 /// A client reads the second variable only while the first is unset, so setting the first must keep its roots.
-const FALLBACKS: [(&str, &str); 6] = [
+const FALLBACKS: [(&str, &str); 7] = [
     ("CARGO_HTTP_CAINFO", "SSL_CERT_FILE"),
     ("CURL_CA_BUNDLE", "SSL_CERT_DIR"),
     ("CURL_CA_BUNDLE", "SSL_CERT_FILE"),
     ("NIX_SSL_CERT_FILE", "SSL_CERT_FILE"),
     ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    ("REQUESTS_CA_BUNDLE", "PIP_CERT"),
     ("SSL_CERT_FILE", "SSL_CERT_DIR"),
 ];
 const MAX_BYTES: u64 = 8 << 20;

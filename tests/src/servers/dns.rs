@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Connection, Server};
+use super::{Address, Connection, Server};
 use crate::Net;
 
 const CNAME: u16 = 5;
@@ -38,14 +38,22 @@ pub struct Rr {
 struct Zone {
     names: HashMap<String, Records>,
     queries: Vec<Query>,
+    failure: Option<(Option<u8>, IsAffected)>,
 }
+
+type IsAffected = fn(&[u8]) -> bool;
 
 type Records = Box<dyn FnMut(&Query) -> Vec<Rr> + Send>;
 
 impl Net {
     /// A DNS server on port 53 that knows no name yet.
     pub fn dns(&self, at: impl Into<IpAddr>) -> Dns {
-        let (dns, at) = (Dns::default(), (at.into(), 53));
+        self.dns_at((at.into(), 53))
+    }
+
+    /// The same, at any socket address.
+    pub fn dns_at(&self, at: impl Address + Copy) -> Dns {
+        let dns = Dns::default();
         let (udp, tcp) = (dns.clone(), dns.clone());
         dns.server.listen_udp(self, at, move |message| udp.answer(message, false));
         dns.server.listen_tcp(self, at, move |connection: &mut Connection| {
@@ -73,6 +81,11 @@ impl Dns {
         self.zone().names.insert(name.into(), Box::new(records));
     }
 
+    /// Answers the messages that `is_affected` picks with a bare header that has this response code, or not at all.
+    pub fn fail_with(&self, code: Option<u8>, is_affected: IsAffected) {
+        self.zone().failure = Some((code, is_affected));
+    }
+
     pub fn queries(&self) -> Vec<Query> {
         self.zone().queries.clone()
     }
@@ -93,6 +106,9 @@ impl Dns {
 
     fn answer(&self, message: &[u8], over_tcp: bool) -> Option<Vec<u8>> {
         let (name, rest) = decode_name(message.get(12..)?)?;
+        if let Some((code, _)) = self.zone().failure.filter(|(_, is_affected)| is_affected(message)) {
+            return Some([&message[..2], &[0x81, 0x80 | code?], &[0; 8]].concat());
+        }
         let (&[high, low, _, _], additional) = rest.split_first_chunk()?;
         let query = Query { name, kind: u16::from_be_bytes([high, low]), over_tcp };
         let room = match additional {

@@ -15,6 +15,7 @@ mod git;
 mod link;
 mod log;
 mod manual;
+mod name_servers;
 mod names;
 mod neighbours;
 mod on_demand;

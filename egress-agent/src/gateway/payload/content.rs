@@ -1,7 +1,7 @@
 //! What a request meets after the scan: its rule's `sanitize` fields, the tool gate, and Rego.
 
 use bytes::Bytes;
-use egress_content::scan::{Decoder, Part};
+use egress_content::scan::{AwsChunked, Decoder, Part};
 use egress_policy::Reason;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
@@ -136,8 +136,10 @@ fn not_in_query(head: &Parts, fields: &[String]) -> Result<(), Objection> {
 }
 
 fn decoded(case: &Case, head: &Parts, body: &Bytes) -> Result<Bytes, Objection> {
-    let codings = head::codings(&head.headers, CONTENT_ENCODING).filter(|codings| codings != "aws-chunked");
+    let codings = head::codings(&head.headers, CONTENT_ENCODING);
     let Some(codings) = codings.filter(|_| !body.is_empty()) else { return Ok(body.clone()) };
+    let chunked = AwsChunked::parse(body).filter(|_| head.headers.contains_key("x-amz-decoded-content-length"));
+    let body = chunked.as_ref().map_or(&body[..], |chunked| &chunked.data);
     let (mut plain, mut kept) = (case.link.room.buffer(), Ok(()));
     let decode = |mut decoder: Decoder| {
         decoder

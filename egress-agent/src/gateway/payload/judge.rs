@@ -199,8 +199,7 @@ impl Scan<'_> {
             let content_type =
                 head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
             let codings = head::codings(&head.headers, CONTENT_ENCODING);
-            // S3's clients name their framing as a coding, though it leaves the data in the clear.
-            let content_encoding = codings.as_deref().filter(|codings| *codings != "aws-chunked");
+            let content_encoding = codings.as_deref();
             let content_type = content_type.as_deref();
             let look =
                 |bytes: &[u8]| self.part("the body", Part::Body { bytes, content_type, content_encoding });

@@ -23,6 +23,8 @@ pub(super) const MAX_WATCHED: usize = 64 << 20;
 /// The most memory that a piece waits for on the guess that it is compressed as tightly as gzip can.
 const MAX_GUESS: usize = 32 << 20;
 const GZIP_RATIO: usize = 1032;
+/// The most memory that noting takes for one compressed file.
+const MAX_FILE_WINDOW: usize = 9 << 20;
 
 pub(super) struct Watch {
     key: Option<Arc<Key>>,
@@ -36,6 +38,8 @@ pub(super) struct Watched {
     redactor: Option<Redactor>,
     notes: Option<Notes>,
     history: History,
+    /// For the compressed files that the notes have open.
+    files: Charge,
 }
 
 /// Undoes a body's `Content-Encoding`.
@@ -98,6 +102,7 @@ impl Watch {
             notes: notes.transpose()?.flatten(),
             redactor,
             history: History::of(room, codings),
+            files: room.payloads.charge(),
             watch: self,
         })
     }
@@ -114,7 +119,12 @@ impl Watch {
 impl Filter for Watched {
     fn feed(&mut self, chunk: Bytes) -> io::Result<Bytes> {
         self.history.charge()?;
-        self.notes.iter_mut().try_for_each(|notes| notes.feed(&chunk))?;
+        if let Some(notes) = &mut self.notes {
+            notes.feed(&chunk)?;
+            if !self.files.try_grow_to(notes.memory(), 0) {
+                return Err(out_of_memory().into());
+            }
+        }
         Ok(match self.redactor.as_mut().map(|redactor| redactor.feed(&chunk)) {
             Some(Cow::Owned(masked)) => masked.into(),
             Some(Cow::Borrowed(clear)) => chunk.slice_ref(clear),
@@ -132,8 +142,9 @@ impl Filter for Watched {
         self.notes.is_some()
     }
 
-    fn memory_needed(&self, _: usize) -> usize {
-        self.history.uncharged()
+    fn memory_needed(&self, incoming: usize) -> usize {
+        let for_files = self.notes.as_ref().map_or(0, |_| (incoming * GZIP_RATIO).min(MAX_FILE_WINDOW));
+        self.history.uncharged() + for_files.saturating_sub(self.files.bytes())
     }
 }
 

@@ -176,6 +176,11 @@ impl Notes {
         self.store.change(|| noter.feed(chunk).map_err(io::Error::other))
     }
 
+    /// The bytes that it holds to read the compressed files in the response.
+    pub(crate) fn memory(&self) -> usize {
+        self.noter.as_ref().map_or(0, Noter::memory)
+    }
+
     pub(crate) fn finish(&mut self) -> io::Result<()> {
         self.noter.take().map_or(Ok(()), |noter| self.store.change(|| Ok(noter.finish())))
     }

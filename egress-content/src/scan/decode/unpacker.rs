@@ -52,7 +52,8 @@ struct Stream {
     start: usize,
     /// The position of the next byte to read.
     next: usize,
-    has_output: bool,
+    /// How many bytes have come out.
+    written: usize,
 }
 
 enum Reader {
@@ -87,7 +88,8 @@ impl Unpacker {
                         return Ok(());
                     }
                     spend(bytes.len())?;
-                    let is_first = !std::mem::replace(&mut stream.has_output, true);
+                    let is_first = stream.written == 0;
+stream.written += bytes.len();
                     sink(Block { bytes, starts_file: is_first && !follows })
                 });
                 stream.next += length - rest.len();
@@ -99,7 +101,7 @@ impl Unpacker {
                     (Ok(true), _) => (self.searched, self.stream_end) = (stream.next, Some(stream.next)),
                     (Err(DecodeError::Damaged), Reader::Compressed(stage)) => {
                         let encoding = stage.encoding();
-                        if stream.start == self.file_start && !stream.has_output && encoding.has_sure_magic()
+                        if stream.start == self.file_start && stream.written == 0 && encoding.has_sure_magic()
                         {
                             return Err(DecodeError::Unsupported(encoding.name()));
                         }
@@ -125,7 +127,7 @@ impl Unpacker {
                 Magic::Stream(encoding) => {
                     spend(COST_TO_OPEN + least_cost(encoding, true))?;
                     self.open =
-                        Some(Stream { reader: Reader::new(encoding), start, next: start, has_output: false });
+                        Some(Stream { reader: Reader::new(encoding), start, next: start, written: 0 });
                 }
             }
         }
@@ -133,6 +135,16 @@ impl Unpacker {
         self.input.drain(..dropped);
         self.base += dropped;
         Ok(())
+    }
+
+    /// About how many bytes the open stream's decoder holds.
+    pub(in crate::scan) fn memory(&self) -> usize {
+        let Some(Stream { reader: Reader::Compressed(stage), written, .. }) = &self.open else { return 0 };
+        match stage.encoding() {
+            Encoding::Zstd | Encoding::Xz => (256 << 10) + STREAMED_WINDOW.min(*written),
+            Encoding::Bzip2 => 4 << 20,
+            _ => 64 << 10,
+        }
     }
 
     fn check_file(&self) -> Result<(), DecodeError> {

@@ -8,6 +8,8 @@ use egress_tests::{ALICE, CA_FILE, Ca, Lab, ROOT, Response, Running, Sandbox};
 use super::{PYTHON, certified_site, lab_with_clients, sandbox};
 
 const RULE: &str = "allow: [{host: api.example, check: payload}, own.example]";
+const AWS_SETTINGS: &str = "AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b AWS_REGION=r AWS_DEFAULT_REGION=r \
+    AWS_MAX_ATTEMPTS=1 AWS_EC2_METADATA_DISABLED=true";
 /// With no variable left, curl has only the system's bundle to go by.
 const BARE_CURL: &str = "sh('env -i curl -so /dev/null -w %{http_code} https://HOST/')";
 
@@ -36,8 +38,7 @@ fn a_go_aws_program_with_its_own_http_client_starts_and_boto3_trusts_the_gateway
     let _api = lab.site_with("api.example", move |_| Response::new(200, answer.clone()));
     lab.write("/srv/aws.py", include_str!("aws.py"));
     let script = format!(
-        "export AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b AWS_REGION=r AWS_EC2_METADATA_DISABLED=true
-         /srv/go-clients/aws https://api.example && AWS_DEFAULT_REGION=r {PYTHON} /srv/aws.py https://api.example"
+        "export {AWS_SETTINGS}; /srv/go-clients/aws https://api.example && {PYTHON} /srv/aws.py https://api.example"
     );
     sandbox(&lab, RULE).sh(&script).output().assert_success().assert_stdout("123\n123\n");
     assert_eq!(lab.audit().matching("event=request decision=allow").len(), 2);
@@ -98,25 +99,20 @@ fn roots_that_the_caller_names_for_one_client_are_kept_beside_the_gateways() {
     let lab = lab_with_clients();
     let (api, _own) = (lab.site("api.example"), site_with_own_root(&lab));
     let own = "/srv/own/own.crt";
-    // None of these finds what it asks for, but each gets as far as a request.
+    lab.write("/srv/aws.py", include_str!("aws.py"));
+    // None of these finds what it asks for, but each gets past TLS: to the gateway, and to the caller's server.
     let clients = [
-        ("GIT_SSL_CAINFO", "git ls-remote https://api.example/git".to_owned()),
-        (
-            "PIP_CERT",
-            format!(
-                "{PYTHON} -m pip config get :env:.cert | xargs -I@ curl --cacert @ https://api.example/pip"
-            ),
-        ),
-        ("npm_config_cafile", "curl --cacert $npm_config_cafile https://api.example/npm".to_owned()),
-        ("AWS_CA_BUNDLE", "curl --cacert $AWS_CA_BUNDLE https://api.example/aws".to_owned()),
+        ("GIT_SSL_CAINFO", "git ls-remote https://HOST/git".to_owned()),
+        ("PIP_CERT", format!("{PYTHON} -m pip index versions a --retries 0 -i https://HOST/pip")),
+        ("npm_config_cafile", "npm view a --fetch-retries 0 --no-update-notifier --registry https://HOST/npm".to_owned()),
+        ("AWS_CA_BUNDLE", format!("{AWS_SETTINGS} {PYTHON} /srv/aws.py https://api.example/aws")),
     ];
-    for (count, (variable, client)) in (1..).zip(clients) {
-        let script = format!("{client}; curl -sS --cacert ${variable} https://own.example/");
-        sandbox(&lab, RULE).env(variable, own).sh(&script).output().assert_success();
-        assert!(
-            api.server.requests().len() >= count && lab.audit().matching("decision=deny").is_empty(),
-            "{variable}"
-        );
+    for (variable, client) in clients {
+        let before = api.server.requests().len();
+        let script = ["api.example", "own.example"].map(|host| client.replace("HOST", host)).join("\n");
+        let output = sandbox(&lab, RULE).env(variable, own).sh(&script).output();
+        assert!(api.server.requests().len() > before, "{output}");
+        output.assert_never_says("certificate");
     }
     // The sandbox's own variables outrank these.
     let requests = format!("{PYTHON} -c \"import requests; requests.get('https://own.example/')\"");
@@ -152,6 +148,7 @@ fn a_first_payload_rule_works_in_running_sandboxes_and_programs() {
     let fetch = "console.log('up'); process.stdin.on('end', async () => console.log((await fetch('https://api.example/')).status)).resume()";
     let mut node = lab.sandbox().command("node").args(["-e", fetch]).spawn();
     assert_eq!(node.read_line(), "up");
+    let mut prepared = lab.sandbox().env("REQUESTS_CA_BUNDLE", CA_FILE).probe();
 
     lab.policy("allow: [{host: api.example, check: payload}]");
     lab.egress("reload").output().assert_success().assert_stdout_has("a restart to get REQUESTS_CA_BUNDLE");
@@ -160,7 +157,8 @@ fn a_first_payload_rule_works_in_running_sandboxes_and_programs() {
         probe.expect("https('api.example')", "200").expect(&BARE_CURL.replace("HOST", "api.example"), "200");
     }
     probes[0].expect(&format!("sh('{PYTHON} /srv/client.py httpx harmless')"), "200");
-    assert_eq!((api.server.requests().len(), lab.audit().matching("event=request").len()), (6, 6));
+    prepared.expect(&format!("sh('{PYTHON} /srv/client.py requests harmless')"), "200");
+    assert_eq!((api.server.requests().len(), lab.audit().matching("event=request").len()), (7, 7));
 }
 
 #[test]
@@ -195,4 +193,21 @@ fn a_client_with_a_bare_environment_is_told_that_it_lacks_the_variables() {
     assert!(api.server.requests().is_empty());
     let unused = "openssl s_client -connect api.example:443 </dev/null";
     sandbox(&lab, RULE).sh(unused).output().assert_success().assert_never_says("does not trust");
+}
+
+#[test]
+fn zz_timing() {
+    let lab = Lab::builder().on_disk().build();
+    lab.sh("rm -r /etc/ssl/certs; cp -a /srv/etc/ssl/certs /etc/ssl/certs").output().assert_success();
+    lab.policy("allow: [api.example]");
+    let _daemon = lab.daemon();
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..60 {
+        for (n, sandbox) in [lab.sandbox(), lab.sandbox().allow("api.example")].into_iter().enumerate() {
+            let start = std::time::Instant::now();
+            sandbox.command("true").output().assert_success();
+            times[n].push(start.elapsed());
+        }
+    }
+    for mut t in times { let first = t[0]; t.sort(); println!("TIMING first {first:?} min {:?} q1 {:?} median {:?}", t[0], t[15], t[30]); }
 }
