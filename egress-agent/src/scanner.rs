@@ -4,7 +4,11 @@ use egress_content::scan::{ClassError, DataClass, Pattern, Scanner};
 use egress_policy::{Agent, DataKind, Recognizer};
 
 pub(crate) fn for_agent(agent: &Agent) -> Result<Scanner, ClassError> {
-    Scanner::new(agent.data_classes().iter().map(|class| DataClass {
+    for_classes(agent.data_classes())
+}
+
+pub(crate) fn for_classes(classes: &[egress_policy::DataClass]) -> Result<Scanner, ClassError> {
+    Scanner::new(classes.iter().map(|class| DataClass {
         name: class.name.clone(),
         pattern: match &class.recognizer {
             Recognizer::Kind(DataKind::Email) => Pattern::Email,

@@ -147,6 +147,11 @@ impl Agent {
         &self.settings().output
     }
 
+    /// Whether the client of one of its presets tries this host as it starts, and works without it.
+    pub fn is_optional(&self, host: &str) -> bool {
+        self.settings().optional_hosts.contains(host)
+    }
+
     pub fn is_registry(&self, host: &HostName) -> bool {
         is_registry(host, &self.settings().registries)
     }

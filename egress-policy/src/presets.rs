@@ -15,7 +15,7 @@ pub struct Preset {
     /// Telemetry that the client works without: refused and recorded, but never alerted on.
     pub deny: &'static [&'static str],
     /// Hosts that the client tries as it starts, and works without. Strangers publish there, so the preset
-    /// leaves them to other rules. Where none allows one, its denial is recorded but never alerted on.
+    /// leaves them to other rules. Where none allows one, its denial in a sandbox's first minute is quiet.
     pub optional: &'static [&'static str],
     /// The client's command, if the preset is for one.
     #[serde(skip)]
@@ -37,7 +37,7 @@ pub const PRESETS: &[Preset] = &[
             "platform.claude.com",
         ],
         deny: &["browser-intake-us5-datadoghq.com", "http-intake.logs.us5.datadoghq.com"],
-        optional: &["github.com", "raw.githubusercontent.com"],
+        optional: &["github.com", "raw.githubusercontent.com", "registry.npmjs.org"],
         program: Some("claude"),
     },
     Preset {
@@ -45,7 +45,7 @@ pub const PRESETS: &[Preset] = &[
         about: "The Codex CLI, with an API key or a ChatGPT account",
         allow: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
         deny: &["ab.chatgpt.com"],
-        optional: &["api.github.com", "github.com", "raw.githubusercontent.com"],
+        optional: &["api.github.com", "github.com", "raw.githubusercontent.com", "registry.npmjs.org"],
         program: Some("codex"),
     },
     api("cohere", "The Cohere API", &["api.cohere.ai", "api.cohere.com"]),

@@ -36,6 +36,8 @@ impl Speech {
     pub(super) fn of(first_bytes: &[u8]) -> Self {
         match first_bytes.first() {
             Some(&HANDSHAKE_RECORD) => Self::Tls,
+            // Taken for HTTP, ssh would be left waiting for the end of its headers.
+            _ if first_bytes.starts_with(b"SSH-") => Self::Unknown,
             Some(b'A'..=b'Z') => Self::Http,
             _ => Self::Unknown,
         }

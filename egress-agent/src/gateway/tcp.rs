@@ -92,7 +92,8 @@ async fn connection(
 
     let (mut read, mut speech, mut observed) = (Vec::new(), Speech::Unknown, permit.observed().cloned());
     let must_name = permit.check() > Check::Address;
-    if must_name || observed.is_some() && matches!(target.port(), 80 | 443) {
+    let is_web_port = matches!(target.port(), 80 | 443);
+    if must_name || observed.is_some() && is_web_port {
         attempt.check = permit.check().max(Check::Name);
         let named =
             timeout(if must_name { HANDSHAKE } else { GLANCE }, server_name(&mut client, &mut read)).await;
@@ -116,9 +117,13 @@ async fn connection(
                 None
             }
             Ok(Err(reason)) => Some(reason.into()),
-            // Browsers open connections that they may never use.
-            Err(_) => Some(Refusal { quiet: read.is_empty(), ..Reason::HandshakeTimeout.into() }),
+            // Browsers open connections that they may never use. On another port, the client is more likely
+            // waiting for a server that speaks first.
+            Err(_) => Some(Refusal { quiet: read.is_empty() && is_web_port, ..Reason::HandshakeTimeout.into() }),
         };
+        if !is_web_port && refusal.as_ref().is_some_and(is_about_the_opening) {
+            attempt.detail = Some("for another protocol than HTTP, give the rule `check: address`".into());
+        }
         match refusal {
             Some(refusal)
                 if session.agent().mode() == egress_policy::Mode::Observe

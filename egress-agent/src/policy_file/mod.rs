@@ -12,6 +12,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use egress_content::scan::secret_kinds;
 use egress_policy::{MAX_POLICY_BYTES, Policy, PolicyError};
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +83,7 @@ impl PolicyFile {
 
     /// The policy without its Rego files.
     pub(crate) fn parse(&self) -> Result<Policy, PolicyError> {
-        Policy::parse(&self.file.to_string_lossy(), &self.text)
+        Policy::parse_with(&self.file.to_string_lossy(), &self.text, &secret_kinds())
     }
 
     /// Also reads the Rego files that the text names. One that is bad is an error only to whoever would run it.

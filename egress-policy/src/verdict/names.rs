@@ -154,8 +154,7 @@ impl Agent {
             None if self.is_registry(host) => Reason::Registry.into(),
             None => Reason::NameNotAllowed.into(),
         };
-        let quiet = refusal.quiet || self.settings().optional_hosts.contains(host.as_str());
-        Refusal { suggestion: self.suggest(host, port, protocol, &[]), quiet, ..refusal }
+        Refusal { suggestion: self.suggest(host, port, protocol, &[]), ..refusal }
     }
 }
 

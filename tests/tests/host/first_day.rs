@@ -86,7 +86,7 @@ fn observing_then_learning_gives_a_policy_that_allows_what_was_used_and_no_more(
         lab.audit().expect("event=connect decision=would_deny host=api.example port=443");
 
         let learnt = lab.egress("learn --agent coder").output();
-        learnt.assert_stderr_has("real work will freeze coder");
+        learnt.assert_stderr_has("the budget only alerts");
         lab.egress("learn --agent coder").user(ALICE).output().assert_code(2).assert_stderr_has("try sudo");
         let policy = lab.write("/tmp/learnt.yaml", &learnt.assert_success().stdout);
         lab.egress("check").arg(policy).output().assert_success();

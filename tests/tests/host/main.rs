@@ -22,6 +22,7 @@ mod on_demand;
 mod ownership;
 mod payload;
 mod places;
+mod presets;
 mod recipes;
 mod records;
 mod released;

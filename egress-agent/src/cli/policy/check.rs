@@ -1,14 +1,14 @@
 //! `egress check`: a file goes in; its first error, or its warnings, exceptions and unscanned rules, come out.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use egress_audit::inert;
-use egress_policy::{Agent, Check, Exception, Policy, PolicyError, Rule};
+use egress_policy::{Agent, Check, Exception, PolicyError, Rule};
 use serde_json::json;
 
-use super::{Answer, Out, counted, policy_file};
+use super::{Answer, Out, counted, policy_file, usable};
+use crate::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -26,19 +26,21 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) fn run(self, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
+    pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
         let path = self.file.or(self.policy).unwrap_or(policy_file::DEFAULT_PATH.into());
-        let policy = match policy_file::read(&path) {
-            Ok((policy, _)) => policy,
+        let policy = match PolicyFile::read(&path).and_then(|file| Ok(file.load(state_dir)?)) {
+            Ok(policy) => policy,
             Err(error) => return invalid(&path, &error.downcast()?, out),
         };
         let agents: Vec<&Agent> = match &self.agent {
             Some(name) => vec![policy.agent(Some(name))?],
             None => policy.agents().collect(),
         };
-        if let Some(error) = agents.iter().find_map(|agent| crate::rego::Rego::of(agent).err()) {
-            return invalid(Path::new(&error.file), &error, out);
-        }
+        let missing = match usable::build(&policy) {
+            Ok(missing) => missing,
+            Err(error) if policy.source.file == Path::new(&error.file) => return invalid(&path, &error, out),
+            Err(error) => return invalid(Path::new(&error.file), &error, out),
+        };
         let exceptions = exceptions(&agents);
 
         let mut warnings = policy.warnings().to_vec();
@@ -48,7 +50,7 @@ impl Args {
                 "agent {agent}: the exception for {subject} ended on {last_day}; renew or remove it"
             ));
         }
-        warnings.extend(missing_files(&policy).map(|path| format!("{} does not exist here", path.display())));
+        warnings.extend(missing.iter().map(|path| format!("{} does not exist here", path.display())));
         for warning in &warnings {
             out.item(&json!({"kind": "warning", "message": warning}), &[format!("warning: {warning}")])?;
         }
@@ -90,16 +92,6 @@ fn exceptions<'a>(agents: &[&'a Agent]) -> Vec<(&'a str, String, &'a Exception)>
     }
     all.sort_by_key(|(.., terms)| (Reverse(terms.risk), terms.until));
     all
-}
-
-/// A file that this user may not look for is not reported.
-fn missing_files(policy: &Policy) -> impl Iterator<Item = PathBuf> {
-    let mut files: BTreeSet<PathBuf> = policy.secret_files().into_iter().collect();
-    files.extend(policy.alerts().iter().filter_map(|alert| alert.ca.clone()));
-    for agent in policy.agents() {
-        files.extend(agent.allow_rules().filter_map(|rule| rule.payload().ca.clone()));
-    }
-    files.into_iter().filter(|path| matches!(path.try_exists(), Ok(false)))
 }
 
 fn describe(agent: &Agent, out: &mut Out) -> anyhow::Result<()> {

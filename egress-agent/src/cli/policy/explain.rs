@@ -11,6 +11,7 @@ use super::{Answer, Out, moment, policy_file};
 use crate::cli::daemon;
 use crate::control::protocol::{Reply, Request, RuleSources, TimedGrant};
 use crate::instance::Instance;
+use crate::wording::for_a_shell;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -71,7 +72,14 @@ impl Args {
                 );
                 place.ip = place.ip.or(self.ip);
                 let method = self.method.to_ascii_uppercase();
-                (shown(&place, &method), Verdict::of_flow(&agent, &place, &method, Source::Dns, now))
+                let judge = |agent: &Agent| Verdict::of_flow(agent, &place, &method, Source::Dns, now);
+                let mut verdict = judge(&agent);
+                // The rule opens the port, but the path or the DNS answer can still be refused.
+                verdict.suggestion.take_if(|rule| {
+                    let with_rule = Overrides { allow: vec![rule.clone()], ..Overrides::default() };
+                    !agent.with_overrides(&with_rule).is_ok_and(|(agent, _)| judge(&agent).decision == Outcome::Allow)
+                });
+                (shown(&place, &method), verdict)
             }
         };
         let mut lines = vec![format!("{} {target} for agent {}", verdict.decision, agent.name())];
@@ -79,7 +87,7 @@ impl Args {
         lines.extend(verdict.rule.iter().map(|rule| format!("  rule:  {rule}")));
         lines.extend(verdict.check.map(|check| format!("  check: {check}, {}", looks_at(check))));
         lines.extend(verdict.until.iter().map(|until| format!("  until: {until}")));
-        lines.extend(verdict.suggestion.iter().map(|rule| format!("  allow it with --allow {rule}")));
+        lines.extend(verdict.suggestion.iter().map(|rule| format!("  allow it with --allow {}", for_a_shell(rule))));
         out.item(&Explanation { agent: agent.name(), target: &target, verdict: &verdict }, &lines)?;
         Ok(if verdict.decision == Outcome::Allow { Answer::Yes } else { Answer::No })
     }

@@ -8,6 +8,7 @@ mod learn;
 mod log;
 #[cfg(test)]
 mod tests;
+mod usable;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -41,8 +42,8 @@ pub(super) enum Command {
         sudo egress diff /etc/egress/policy.yaml new.yaml --replay --since 7d")]
     Diff(diff::Args),
     /// Print a policy that allows what an agent was seen to use
-    #[command(after_help = "Example:\n  sudo egress-run --agent triage --observe -- python3 triage.py\n  \
-        sudo egress learn --agent triage > policy.yaml")]
+    #[command(after_help = "Examples:\n  sudo egress-run --agent triage --observe -- python3 triage.py\n  \
+        sudo egress learn --agent triage > policy.yaml\n  sudo egress learn --policy policy.yaml > new.yaml")]
     Learn(learn::Args),
     /// Print the presets and their rules
     #[command(after_help = "Examples:\n  egress presets\n  egress presets claude-code")]
@@ -66,7 +67,7 @@ impl Command {
     fn print(self, common: &Common, now: u64, writer: &mut dyn Write) -> anyhow::Result<Answer> {
         let out = &mut Out { writer, json: common.json };
         match self {
-            Command::Check(args) => args.run(now, out),
+            Command::Check(args) => args.run(&common.state_dir, now, out),
             Command::Explain(args) => args.run(&common.state_dir, now, out),
             Command::Diff(args) => args.run(&common.state_dir, now, out),
             Command::Learn(args) => args.run(&common.state_dir, now, out),
@@ -101,6 +102,7 @@ fn presets(name: Option<&str>, out: &mut Out) -> anyhow::Result<Answer> {
     for preset in name.map(Preset::named).transpose()?.map_or(PRESETS, std::slice::from_ref) {
         let mut lines = vec![format!("{}: {}", preset.name, preset.about)];
         lines.extend(preset.allow.iter().map(|rule| format!("  allow {rule}")));
+        lines.extend(preset.optional.iter().map(|host| format!("  quiet {host} (tried at start-up; no alert in the first minute)")));
         lines.extend(preset.deny.iter().map(|rule| format!("  deny  {rule} (telemetry; no alert)")));
         out.item(preset, &lines)?;
     }

@@ -1,5 +1,7 @@
 //! Each subcommand, from its arguments to its output, on real files and a real log.
 
+mod learn;
+
 use std::time::Duration;
 
 use clap::Parser;
@@ -99,6 +101,55 @@ fn check_lists_exceptions_by_risk_and_warns_of_one_that_ended() {
     assert_eq!((answer, subjects), (Answer::Yes, vec!["c.example", "b.example", "a.example"]));
     assert!(items[0]["message"].as_str().unwrap().contains("a.example ended on 2026-01-01"));
     assert_eq!(scene.json("check --strict --policy @p").0, Answer::No);
+}
+
+#[test]
+fn check_builds_what_the_daemon_would() {
+    let scene = Scene::new();
+    let files = TempDir::new().unwrap();
+    let (empty, missing) = (files.path().join("empty"), files.path().join("missing"));
+    std::fs::write(&empty, "").unwrap();
+    let check = |agent: &str, more: &str| {
+        let text = format!("version: 1\nagents:\n  a: {{{agent}}}\n{more}\n");
+        std::fs::write(scene.dir.path().join("p"), text).unwrap();
+        let (answer, items) = scene.json("check @p");
+        (answer, items[0]["line"].as_u64(), items[0]["message"].as_str().unwrap_or_default().to_owned())
+    };
+    let rule = |key: &str, file: &std::path::Path| format!("allow: [{{host: a.example, {}}}]", key.replace('@', file.to_str().unwrap()));
+    let sockets: Vec<String> = (0..16).map(|number| format!("unix:/run/{number}")).collect();
+    let credential = "credential: {header: x-key, file: @}";
+    for (agent, more, line, cause) in [
+        (String::new(), "data_classes:\n  big:\n    regex: '(\\w{999}){999}'", 6, "more than 2MiB"),
+        (String::new(), "alerts: {webhook: 'http://a.example:99999'}", 4, "should be a URL"),
+        (format!("allow: [{}]", sockets.join(", ")), "", 3, "at most 15"),
+        (rule("ca: @", &empty), "", 3, "no PEM certificate"),
+        (rule(credential, &empty), "", 3, "it is empty"),
+    ] {
+        let (answer, at, message) = check(&agent, more);
+        assert!(answer == Answer::No && at == Some(line) && message.contains(cause), "{at:?}: {message}");
+    }
+    let alerts = format!("alerts: {{webhook_file: {}}}", missing.display());
+    let (answer, _, message) = check(&rule(credential, &missing), &alerts);
+    assert!(answer == Answer::Yes && message.contains("does not exist here"), "{message}");
+}
+
+#[test]
+fn explain_suggests_only_what_works_when_pasted() {
+    let scene = Scene::new();
+    scene.policy("p", "scan: {}, allow: [{host: a.example, may_carry: [url-password]}]");
+    for (target, pasted) in [
+        ("[2001:db8::1]:22", "'[2001:db8::1]:22'"),
+        ("git.example:22", "ssh://git.example"),
+        ("db.example:5432 --ip 10.0.0.1", r#"'{host: db.example:5432, check: address, addresses: ["10.0.0.1"]}'"#),
+    ] {
+        let (_, text) = scene.egress(&format!("explain --policy @p {target}")).unwrap();
+        assert!(text.ends_with(&format!("--allow {pasted}\n")), "{text}");
+    }
+    assert!(!scene.egress("explain --policy @p b.example --ip 127.0.0.1").unwrap().1.contains("--allow"));
+    for address in ["168.63.129.16", "100.100.100.200", "fd20:ce::254"] {
+        let (_, items) = scene.json(&format!("explain --policy @p a.example --ip {address}"));
+        assert_eq!(items[0]["reason"], "private_address");
+    }
 }
 
 #[test]

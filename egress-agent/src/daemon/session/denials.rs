@@ -18,6 +18,7 @@ const SECONDS_BETWEEN_FLOOD_RECORDS: u32 = 2;
 /// Denials in a second that no honest work causes.
 const FLOOD: u32 = 200;
 const KEPT_FOR_WHY: usize = 20;
+const START_UP: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct Denials {
@@ -67,9 +68,19 @@ impl Session {
     }
 
     pub(super) fn report_denial(&self, decision: &Decision) {
+        let quieted = self.is_start_up_fetch(decision).then(|| Decision { quiet: true, ..decision.clone() });
+        let decision = quieted.as_ref().unwrap_or(decision);
         if self.denials.lock().is_news(decision) {
             self.publish(decision.clone());
         }
+    }
+
+    /// Whether a preset's client is trying a host that it works without. Later on, the same denial is more
+    /// likely the agent's own doing, which someone wants to know of.
+    fn is_start_up_fetch(&self, decision: &Decision) -> bool {
+        matches!(decision.reason, Some(Reason::NameNotAllowed | Reason::PortNotAllowed | Reason::Registry))
+            && decision.host.as_deref().is_some_and(|host| self.agent().is_optional(host))
+            && jiff::Timestamp::now().duration_since(self.spec.started).abs() < START_UP
     }
 
     /// Shows a denial, or what observe mode let through, to whoever runs the sandbox.

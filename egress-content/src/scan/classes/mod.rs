@@ -55,7 +55,10 @@ impl Class {
                 .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(2 << 20)))
                 .syntax(syntax::Config::new().unicode(unicode).utf8(false))
                 .build(pattern)
-                .map_err(|error| error.to_string())
+                .map_err(|error| match error.size_limit() {
+                    Some(_) => "it compiles to more than 2MiB; lower its repeat counts, or split it".to_owned(),
+                    None => error.to_string(),
+                })
         };
         match build(false).or_else(|_| build(true)) {
             Ok(regex) => Ok(Self(Arc::new((class, Some(regex))))),

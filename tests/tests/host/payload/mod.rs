@@ -6,6 +6,7 @@ mod changes;
 mod clients;
 mod credentials;
 mod data;
+mod depth;
 mod limits;
 mod memory;
 mod protocols;

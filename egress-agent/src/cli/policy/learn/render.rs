@@ -1,17 +1,18 @@
-//! What was seen goes in, and the text of a policy comes out.
+//! The text around the proposed entries: the outline of a new policy, and the comments to review.
 
 use std::collections::BTreeSet;
 
-use egress_policy::{ByteSize, Destination};
+use egress_policy::{ByteSize, Destination, PolicyText};
 
-use super::seen::{Doubt, Peak, Seen, Use};
+use super::proposal::Proposal;
+use super::seen::{Doubt, Seen, Use};
 use crate::cli::policy::{counted, moment};
 
 /// How many of each kind of doubtful attempt are shown.
 const MAX_SHOWN: usize = 50;
-const HEADROOM: u64 = 10;
 
-pub(super) fn policy(agent: &str, seen: &Seen) -> String {
+/// A new policy, with an empty key for each part of the proposal.
+pub(super) fn outline(agent: &str, seen: &Seen, proposal: &Proposal) -> PolicyText {
     let (first, last) = seen.period.unwrap_or_default();
     let mut lines = vec![
         format!("# Learnt from what {agent} did between {} and {}.", moment(first), moment(last)),
@@ -27,32 +28,19 @@ pub(super) fn policy(agent: &str, seen: &Seen) -> String {
     lines.push("    mode: enforce".into());
     lines.push(format!("    network: {}", if seen.host_network { "host" } else { "isolated" }));
     lines.push("    allow:".into());
-    lines.extend(
-        seen.places
-            .iter()
-            .map(|(place, used)| format!("      - {:<32} # {}", rule(place, used), tally(used))),
-    );
-    review(seen, &mut lines);
-    if !seen.tools.is_empty() {
+    lines.extend(review(seen));
+    if !proposal.tools.is_empty() {
         lines.push("    tools:".into());
-        lines.extend(
-            seen.tools.iter().map(|(tool, used)| format!("      {}: {{}}  # {}", scalar(tool), tally(used))),
-        );
     }
-    budget(&seen.peak(), &mut lines);
-    lines.join("\n") + "\n"
+    if !proposal.budget.is_empty() {
+        lines.extend(["", "    # Ten times the most that was seen.", "    budget:"].map(String::from));
+    }
+    PolicyText::new(&(lines.join("\n") + "\n"))
 }
 
-fn rule(place: &Destination, used: &Use) -> String {
-    let line = scalar(&place.to_string());
-    if used.addresses.is_empty() {
-        return line;
-    }
-    let addresses: Vec<String> = used.addresses.iter().map(|ip| format!("\"{ip}\"")).collect();
-    format!("{{host: {line}, addresses: [{}]}}", addresses.join(", "))
-}
-
-fn review(seen: &Seen, lines: &mut Vec<String>) {
+/// The attempts that earn no rule, as comments.
+pub(super) fn review(seen: &Seen) -> Vec<String> {
+    let mut lines = Vec::new();
     let reached = seen.review.keys().filter(|(doubt, _)| *doubt == Doubt::Odd).map(|(_, subject)| subject);
     let reached = reached.filter_map(|subject| subject.split(':').next());
     let used = seen.places.keys().filter_map(|place| Some(place.host.as_ref()?.as_str()));
@@ -64,7 +52,7 @@ fn review(seen: &Seen, lines: &mut Vec<String>) {
         ),
         (
             Doubt::Odd,
-            "Used, but odd: the name may carry data or imitate another, or the address is link-local.",
+            "Used, but odd: the name may carry data or imitate another, or the address is a metadata service's.",
         ),
         (Doubt::Denied, "Denied, or against a deny rule."),
         (Doubt::LookedUp, "Looked up, but never used. A look-up alone can carry data out."),
@@ -92,46 +80,10 @@ fn review(seen: &Seen, lines: &mut Vec<String>) {
             counted(seen.unlisted, "record")
         ));
     }
+    lines
 }
 
-fn budget(peak: &Peak, lines: &mut Vec<String>) {
-    if peak.calls == 0 {
-        return;
-    }
-    lines.extend([
-        String::new(),
-        "    # Ten times the busiest day and minute. A short trial makes these too low.".into(),
-    ]);
-    lines.push("    budget:".into());
-    let mut limit = |key: &str, limit: String, seen: String| {
-        lines.push(format!("      {:<34} # saw {seen}", format!("{key}: {limit}")));
-    };
-    let counts = [
-        ("calls_per_day", peak.calls),
-        ("calls_per_minute", peak.calls_in_a_minute),
-        ("hosts_per_day", peak.hosts),
-    ];
-    for (key, seen) in counts.into_iter().filter(|(_, seen)| *seen > 0) {
-        limit(key, seen.saturating_mul(HEADROOM).to_string(), seen.to_string());
-    }
-    if peak.bytes > 0 {
-        limit(
-            "bytes_per_day",
-            rounded_up(peak.bytes.saturating_mul(HEADROOM)),
-            ByteSize(peak.bytes).to_string(),
-        );
-    }
-    lines.push("      on_exceed: freeze".into());
-}
-
-/// A size of at most four digits that is no less than `bytes`.
-fn rounded_up(bytes: u64) -> String {
-    let units = [(1_000_000_000, "GB"), (1_000_000, "MB"), (1_000, "KB")];
-    let (scale, unit) = units.into_iter().find(|(scale, _)| bytes >= 10 * scale).unwrap_or((1, "B"));
-    format!("{}{unit}", bytes.div_ceil(scale).min(u64::MAX / scale))
-}
-
-fn tally(used: &Use) -> String {
+pub(super) fn tally(used: &Use) -> String {
     let mut parts = vec![counted(used.calls, "call")];
     parts.extend((used.bytes > 0).then(|| format!("{} sent", ByteSize(used.bytes))));
     let processes: Vec<String> = used.processes.iter().map(|process| defanged(process)).collect();
@@ -140,7 +92,7 @@ fn tally(used: &Use) -> String {
 }
 
 /// A YAML scalar that reads back as this text.
-fn scalar(text: &str) -> String {
+pub(super) fn scalar(text: &str) -> String {
     let plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && !text.eq_ignore_ascii_case("null")
         && !text.ends_with(':')

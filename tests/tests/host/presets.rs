@@ -1,0 +1,103 @@
+//! The presets, with the clients that they are for.
+
+use std::sync::{Arc, Mutex};
+
+use egress_tests::{Lab, Record, Request, Response, Terminal};
+use serde_json::json;
+
+const CLAUDE: &str = "/srv/agents/node_modules/@anthropic-ai/claude-code-linux-x64/claude";
+const CODEX: &str = "/srv/agents/node_modules/@openai/codex/bin/codex.js";
+
+/// A lab in which alice has been through both clients' first start.
+fn lab_with_agents() -> Lab {
+    let lab = Lab::builder().share_cached("agents").build();
+    let claude = json!({
+        "hasCompletedOnboarding": true,
+        "customApiKeyResponses": {"approved": ["none"]},
+        "projects": {"/home/alice/work": {"hasTrustDialogAccepted": true}},
+    });
+    lab.write("/home/alice/.claude.json", claude.to_string());
+    lab.write("/home/alice/.codex/auth.json", json!({"OPENAI_API_KEY": "none"}).to_string());
+    lab.write("/home/alice/.codex/config.toml", "[projects.'/home/alice/work']\ntrust_level = 'trusted'\n");
+    lab.sh("mkdir /home/alice/work && chown -R alice: /home/alice").output().assert_success();
+    lab
+}
+
+/// Starts a client at a terminal, which is when it makes its start-up fetches.
+fn start(lab: &Lab, options: &str, client: &str) -> Terminal {
+    let mut terminal = lab.terminal();
+    terminal.enter("cd /home/alice/work; export ANTHROPIC_API_KEY=none");
+    terminal.press(&format!("egress-run --user alice {options} -- {client}\n"));
+    terminal
+}
+
+fn empty_object(_: &Request) -> Response {
+    Response::new(200, "{}").header("Content-Type", "application/json")
+}
+
+#[test]
+fn claude_code_and_codex_start_without_an_alert() {
+    for (preset, client, fetches) in [
+        ("claude-code", CLAUDE, ["github.com", "raw.githubusercontent.com"]),
+        ("codex", CODEX, ["github.com", "api.github.com"]),
+    ] {
+        let lab = lab_with_agents();
+        let _models = ["api.anthropic.com", "api.openai.com"].map(|name| lab.site_with(name, empty_object));
+        let _terminal = start(&lab, &format!("--allow preset:{preset}"), client);
+        for host in fetches {
+            lab.audit().expect(&format!("decision=deny host={host}"));
+            lab.dns.assert_never_asked(host);
+        }
+        lab.audit().assert_none("decision=deny quiet=");
+    }
+}
+
+#[test]
+fn learn_proposes_the_preset_after_a_run_of_claude_code() {
+    let lab = lab_with_agents();
+    let _model = lab.site_with("api.anthropic.com", empty_object);
+    let _terminal = start(&lab, "--agent coder --observe", CLAUDE);
+    lab.audit().expect("event=connect host=api.anthropic.com");
+    let learnt = lab.egress("learn --agent coder").output();
+    let policy = lab.write("/tmp/learnt.yaml", &learnt.assert_stdout_has("- preset: claude-code").stdout);
+    lab.egress("explain platform.claude.com --policy").arg(policy).output().assert_success();
+}
+
+#[test]
+fn git_lfs_and_a_release_upload_work_under_the_github_preset() {
+    let lab = Lab::new();
+    let stored = Arc::new(Mutex::new(Vec::new()));
+    let batch = |request: &Request| {
+        if !request.target.ends_with("/objects/batch") {
+            return Response::new(404, "");
+        }
+        let asked: Record = serde_json::from_slice(&request.body).unwrap();
+        let mut object = asked["objects"][0].clone();
+        object["actions"] = match asked["operation"].as_str() {
+            Some("upload") => json!({
+                "upload": {"href": "https://github-cloud.s3.amazonaws.com/object"},
+                "verify": {"href": "https://lfs.github.com/acme/app/verify"},
+            }),
+            _ => json!({"download": {"href": "https://github-cloud.githubusercontent.com/object"}}),
+        };
+        let answer = json!({"objects": [object]}).to_string();
+        Response::new(200, answer).header("Content-Type", "application/vnd.git-lfs+json")
+    };
+    let store = stored.clone();
+    let _forge = lab.site_with("github.com", batch);
+    let _bucket = lab.site_with("github-cloud.s3.amazonaws.com", move |request| {
+        store.lock().unwrap().clone_from(&request.body);
+        Response::new(200, "")
+    });
+    let _downloads =
+        lab.site_with("github-cloud.githubusercontent.com", move |_| Response::new(200, stored.lock().unwrap().clone()));
+    let (verifier, uploads) = (lab.site("lfs.github.com"), lab.site("uploads.github.com"));
+
+    let script = "set -e; cd; git init -q app; cd app; git remote add origin https://github.com/acme/app
+        echo 'a large file' | git lfs clean > pointer
+        git lfs push --object-id origin $(sed -n 's/oid sha256://p' pointer) >&2
+        rm -r .git/lfs; git lfs smudge < pointer
+        curl -fsS -o /dev/null --data-binary @pointer https://uploads.github.com/repos/acme/app/releases/1/assets";
+    lab.sandbox().allow("preset:github").sh(script).output().assert_success().assert_stdout("a large file\n");
+    assert_eq!((verifier.server.requests().len(), uploads.server.requests().len()), (1, 1));
+}
