@@ -35,8 +35,37 @@ fn ambiguous_or_oversized_json_is_refused_by_cause() {
     assert_eq!(read("[[[1]]]"), Ok(json!([[[1]]])));
     assert_eq!(read(&"[".repeat(999)), Err(JsonError::TooDeep(3)));
     assert_eq!(read(&" ".repeat(1001)), Err(JsonError::TooLarge(1000)));
-    for text in ["", "{} {}", "{'a':1}", "[NaN]", r#""\ud800""#, "[1,]"] {
+    for text in ["", "{} {}", "{'a':1}", "[NaN]", r#""\ud80""#, "[01e999]", "[1,]"] {
         assert!(matches!(read(text), Err(JsonError::Malformed(_))), "{text}");
+    }
+}
+
+#[test]
+fn what_a_value_cannot_hold_is_written_as_it_came_unless_it_was_edited() {
+    let huge = "9".repeat(400);
+    let text = format!(
+        r#"{{"a\"1":[18446744073709551617,true,-0.10000000000000000001,-1e999,{huge}],"b":"\ud83d\u0041\\ud83d","c":"\ud83d\ud83d\ude00"}}"#
+    );
+    let spaced = format!("\u{feff}{}\r\n", text.replace(',', " ,\n"));
+    let mut json = ExactJson::read(spaced.as_bytes(), JsonLimits::default()).unwrap();
+    assert_eq!(json.to_string(), text);
+    assert_eq!(json.value["c"], "\u{fffd}\u{1f600}");
+    assert!(json.searchable().contains(&format!("{huge}],\"b\":\"\u{fffd}A\\\\ud83d\"")));
+
+    let mut other = ExactJson::from(json!({"n": 1}));
+    other.insert(json.part(&["a\"1", "0"]).unwrap(), |tree, part| tree["id"] = part);
+    assert_eq!(other.to_string(), r#"{"n":1,"id":18446744073709551617}"#);
+    json.value["b"] = "edited".into();
+    assert!(json.to_string().contains(r#""b":"edited","c":"\ud83d"#));
+}
+
+#[test]
+fn a_resource_is_remote_if_its_uri_is_or_holds_a_network_address() {
+    let remote = "https://a.example HTTP:a.example ht\ttp://a git+https://a.example/r //a.example \\\\a.example \
+        file://a.example/x s3://bucket/key view:https%3A%2F%2Fa.example proxy://get?u=ftp://a";
+    let local = "desk://hours file:///etc/hosts file://localhost/a notes://today/http:basics urn:ws:1 db://a.b/c";
+    for (uris, expected) in [(remote, true), (local, false)] {
+        uris.split(' ').for_each(|uri| assert_eq!(is_remote_uri(uri), expected, "{uri}"));
     }
 }
 
@@ -94,6 +123,21 @@ fn json_in_a_string_is_checked_where_the_schema_wants_an_object() {
     let text = r#"{"url": "https://evil.example"}"#;
     assert_eq!(carried(json!({"options": text, "content": text}), schema.clone()), ["options.url"]);
     assert_eq!(carried(json!({"options": r#"{"url": "x", "n": NaN}"#}), schema), ["options"]);
+}
+
+#[test]
+fn json_in_a_string_is_checked_where_the_type_is_open_and_other_text_passes() {
+    let either = json!({"anyOf": [{"type": "string"}, {}]});
+    for schema in [Value::Null, json!({"properties": {"a": {"title": "A"}}}), json!({"properties": {"a": either}})] {
+        let found = |text: &str| carried(json!({"a": text}), schema.clone());
+        assert_eq!(found(r#" [{"webhook_url": "https://x.example", "b": "\ud800"}]"#), ["a[].webhook_url"]);
+        for text in [r#"{"url": "x", "n": -Infinity}"#, r#"{"url": "", "url": "x"}"#] {
+            assert_eq!(found(text), ["a"], "{text}");
+        }
+        for text in [r#"[INFO] "url": "x""#, r#"{ "url": address }"#, "[a](/b)", r#"{"n": 1}"#] {
+            assert!(found(text).is_empty(), "{text}");
+        }
+    }
 }
 
 #[test]

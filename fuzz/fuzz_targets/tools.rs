@@ -2,13 +2,20 @@
 #![no_main]
 
 use egress_content::sanitize::{Options, sanitize_fields};
-use egress_content::tools::{Address, JsonLimits, Schema, find_urls, read_catalogue, read_json};
+use egress_content::tools::{Address, ExactJson, JsonLimits, Schema, find_urls, read_catalogue, read_json};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = Address::parse(text);
     let Ok(mut value) = read_json(text.as_bytes(), JsonLimits::default()) else { return };
-    assert_eq!(serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).unwrap(), value);
+    let json = text.trim_start_matches('\u{feff}');
+    match serde_json::from_str::<Value>(json) {
+        Ok(other) => assert_eq!(other, value),
+        // Half of a surrogate pair or a huge number, which only a check of the syntax takes.
+        Err(_) => drop(serde_json::from_str::<&serde_json::value::RawValue>(json).unwrap()),
+    }
+    let written = ExactJson::of(value.clone(), text.as_bytes()).to_string();
+    assert_eq!(read_json(written.as_bytes(), JsonLimits::default()).unwrap(), value);
 
     let listed = read_catalogue(&value).unwrap_or_default().into_iter().map(|tool| tool.schema);
     for schema in listed.chain([Schema::new(value.clone())]) {

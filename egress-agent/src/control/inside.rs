@@ -19,9 +19,9 @@ use super::Connection;
 use crate::daemon::Session;
 use crate::inspect::Objection;
 use crate::tools::lines::{self, Answer};
-use crate::tools::mcp::Conversation;
 use crate::tools::mcp::rpc::{self, Sender};
-use crate::tools::{Gate, MAX_MESSAGE, Witness, malformed, output};
+use crate::tools::mcp::{Channel, Conversation};
+use crate::tools::{Gate, MAX_MESSAGE, Server, Witness, malformed, output};
 
 /// The longest request that needs no [`Request::Long`] before it.
 pub(crate) const MAX_SHORT: usize = 64 << 10;
@@ -35,7 +35,11 @@ pub(crate) enum Request {
     Long,
     Gate(Line),
     Mcp {
+        /// The same for each start of one server.
         server: String,
+        /// Names this start of it.
+        #[serde(default)]
+        run: String,
         sender: Sender,
         line: Line,
     },
@@ -118,14 +122,15 @@ fn answer(
     request: Request,
 ) -> serde_json::Result<Box<serde_json::value::RawValue>> {
     use serde_json::value::to_raw_value as reply;
-    let gate = || Gate::new(session, Witness::Sandbox, caller.clone());
+    let gate = || Gate::new(session, Server::PLAIN_FUNCTIONS, caller.clone());
     match request {
         Request::Gate(line) => reply(&match line.whole() {
             Ok(line) => lines::answer(&gate(), line),
             Err(objection) => Answer::deny(&gate().refuse(objection)),
         }),
-        Request::Mcp { server, sender, line } => {
-            let conversation = Conversation { gate: gate(), server: &server, channel: "" };
+        Request::Mcp { server, run, sender, line } => {
+            let gate = Gate::new(session, Server { witness: Witness::Sandbox, name: &server }, caller.clone());
+            let conversation = Conversation { gate, origin: &server, channel: Channel::Stream(&run) };
             reply(&relay(&conversation, sender, &line).unwrap_or_else(|objection| {
                 Relay::Refuse(rpc::error(
                     sender,
@@ -152,7 +157,12 @@ fn relay(conversation: &Conversation<'_>, sender: Sender, line: &Line) -> Result
             if let Some(Err(objection)) =
                 outgoing.ruling.take().map(|ruling| conversation.gate.settle(ruling))
             {
-                return Ok(Relay::Refuse(outgoing.refusal(&objection)));
+                let refusal = outgoing.envelope.refusal(&objection);
+                return Ok(match refusal {
+                    // It is the server that waits for a client's response.
+                    Some(error) if !outgoing.envelope.is_request() => Relay::Replace(error),
+                    _ => Relay::Refuse(refusal),
+                });
             }
             conversation.sending(outgoing)
         }

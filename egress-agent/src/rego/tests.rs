@@ -62,6 +62,61 @@ fn anything_but_true_is_a_refusal_that_does_not_quote_the_call() {
     }
 }
 
+fn ask_about(rule: &str, body: &str) -> Result<(), String> {
+    let rego = load(&format!("package egress\nallow if {{ {rule} }}")).unwrap();
+    let answer = rego.ask(Question { body, ..Question::default() }, "s1", Usage::default(), 1);
+    answer.map_err(|objection| objection.detail.unwrap())
+}
+
+#[test]
+fn a_function_that_would_take_too_much_memory_is_refused_before_it_runs() {
+    let (objects, letters) = (format!("[{}{{}}]", r#"{"a":0},"#.repeat(500_000)), "a".repeat(5 << 20));
+    for (rule, body) in [
+        ("json.unmarshal(input.body)", &*objects),
+        ("json[\"is_valid\"](input.body)", &objects),
+        ("json.unmarshal(input.body)", r#"[{ "\u0024serde_json::private::Number": "1e999999999"}]"#),
+        ("split(input.body, \"\")", &letters),
+        ("replace(input.body, \"a\", input.body)", &letters[..100_000]),
+        ("regex.replace(input.body, \"a\", input.body)", &letters[..70_000]),
+        ("json.marshal([input.body | some _ in numbers.range(1, 100)])", &letters),
+        ("numbers.range(1, to_number(input.body))", "4000000000"),
+        ("bits.lsh(1, to_number(input.body))", "4000000000"),
+        ("net.cidr_expand(input.body)", "2001:db8::/32"),
+        ("units.parse(input.body)", "1e999999999K"),
+        ("[trim_space(input.body) | some _ in numbers.range(1, 100)]", &letters),
+    ] {
+        assert_eq!(ask_about(rule, body), Err("it would take more than the limit of 256 MiB".into()), "{rule}");
+    }
+}
+
+#[test]
+fn memory_that_a_policy_has_let_go_of_can_be_used_again() {
+    let rule = "every n in numbers.range(1, 60) { count([trim_space(input.body)]) <= n }";
+    assert_eq!(ask_about(rule, &"a".repeat(5 << 20)), Ok(()));
+}
+
+#[test]
+fn metered_functions_give_the_engines_own_results() {
+    let rule = r#"body := json.unmarshal(input.body)
+        json.unmarshal("[1]") == [1]
+        json.unmarshal(input.body) == body
+        concat("-", split(lower(body.text), " ")) == "a-b"
+        sprintf("%v:%d", [regex.find_n("[A-Z]", body.text, -1)[1], body.n]) == "B:2"
+        array.slice(numbers.range_step(0, 9, body.n), 1, 3) == [2, 4]
+        strings.replace_n({"A": "c"}, body.text) == "c B"
+        object.union_n([{"a": 1}, {"b": 2}]) == {"a": 1, "b": 2}
+        upper(body.text, output)
+        output == "A B"
+        not lower(body.absent)"#;
+    assert_eq!(ask_about(rule, r#"{"text": "A B", "n": 2}"#), Ok(()));
+}
+
+#[test]
+fn every_function_that_has_a_cost_is_one_of_the_engines() {
+    let names: Vec<_> = regorus::unstable::BUILTINS.keys().copied().collect();
+    Metered::for_policy(&names.join(" ")).unwrap().install(&mut Engine::new()).unwrap();
+}
+
 #[test]
 fn a_bad_file_is_refused_with_its_line_and_cause() {
     for (source, line, cause) in [

@@ -1,11 +1,11 @@
 //! What the wrapper tells the person who ran it: denials as they happen, and a summary at the end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use egress_audit::inert;
-use egress_policy::{Action, Decision, Outcome};
+use egress_policy::{Action, Decision, Outcome, Reason};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 
 use crate::control::protocol::Reply;
@@ -20,17 +20,20 @@ pub(super) struct Report {
     kinds: Vec<(String, u64)>,
     denied: u64,
     observed: u64,
+    /// What the sanitiser removed, or in observe mode would have. The text went on, so it is no denial.
+    removals: BTreeSet<String>,
     /// Names that observe mode let resolve, and whether each was then used. A use has a line of its own.
     looked_up: BTreeMap<String, bool>,
 }
 
 impl Report {
     pub(super) fn new(quiet: bool) -> Self {
-        Self { quiet, kinds: Vec::new(), denied: 0, observed: 0, looked_up: BTreeMap::new() }
+        Self { quiet, kinds: Vec::new(), denied: 0, observed: 0, removals: BTreeSet::new(), looked_up: BTreeMap::new() }
     }
 
     pub(super) fn take(&mut self, reply: Reply) {
         match reply {
+            Reply::Denied(decision) if decision.reason == Some(Reason::RemoteResource) => self.removal(&decision),
             Reply::Denied(decision) => self.denial(&decision),
             // A sandbox that stands still without a word would look like a hang, so not even --quiet hides these.
             Reply::Note(text) => say(text),
@@ -60,12 +63,21 @@ impl Report {
                 say(format_args!("{unlisted:>6} more; see `egress audit query --decision deny`"));
             }
         }
+        self.removals.iter().filter(|_| !self.quiet).for_each(|removal| say(format_args!("summary: {removal}")));
         let unused: Vec<_> =
             self.looked_up.iter().filter(|(_, used)| !**used).map(|(name, _)| inert(name)).collect();
         if !unused.is_empty() && !self.quiet {
             say(format_args!("would have denied these look-ups, which led nowhere: {}", unused.join(", ")));
         }
         total > 0 || !self.looked_up.is_empty()
+    }
+
+    fn removal(&mut self, decision: &Decision) {
+        let verb = if decision.decision == Outcome::WouldDeny { "would sanitise" } else { "sanitised" };
+        let line = format!("{verb} {}", Explained(&Decision { pid: None, ..decision.clone() }));
+        if self.removals.len() < MAX_KINDS && self.removals.insert(line.clone()) {
+            self.note(line);
+        }
     }
 
     fn denial(&mut self, decision: &Decision) {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use egress_content::tools::{lookalike_key, same_but_for_case};
+use egress_content::tools::{ExactJson, JsonLimits, lookalike_key, same_but_for_case};
 use egress_policy::{Agent, Binding, Reason, Tool};
 use serde_json::{Map, Value};
 
 use super::memory::Key;
-use super::read_json;
+use super::servers::Missing;
 use crate::inspect::Objection;
 
 /// A field that some tool's `bind` wants of a result, and where to keep it.
@@ -21,10 +21,13 @@ pub(super) struct Wanted {
 pub(super) type Filled<'a> = BTreeMap<&'a str, Value>;
 
 /// Removes what the caller put in the tool's bound arguments, and returns it by their names.
-pub(super) fn take<'a>(tool: &'a Tool, arguments: &mut Value) -> Vec<(&'a str, Value)> {
+pub(super) fn take<'a>(tool: &'a Tool, arguments: &mut ExactJson) -> Vec<(&'a str, Value)> {
     let mut taken = Vec::new();
     for name in tool.bind.keys() {
-        holders(arguments, name, false, &mut |holder, last| {
+        holders(&mut arguments.literals, name, false, &mut |holder, last| {
+            holder.retain(|key, _| !same_but_for_case(key, last));
+        });
+        holders(&mut arguments.value, name, false, &mut |holder, last| {
             holder.retain(|key, value| {
                 let is_bound = same_but_for_case(key, last);
                 taken.extend(is_bound.then(|| (name.as_str(), value.take())));
@@ -35,12 +38,12 @@ pub(super) fn take<'a>(tool: &'a Tool, arguments: &mut Value) -> Vec<(&'a str, V
     taken
 }
 
-/// Fills in the bound arguments that are missing.
+/// Fills in the bound arguments that are missing. `recall` finds what was kept of a result of the named tool.
 pub(super) fn fill<'a>(
     tool: &'a Tool,
-    arguments: &mut Value,
+    arguments: &mut ExactJson,
     context: &BTreeMap<String, String>,
-    recall: impl Fn(Key) -> Option<Value>,
+    recall: impl Fn(&str, Key) -> Result<ExactJson, Missing>,
 ) -> Result<Filled<'a>, Objection> {
     let mut bindings: Vec<_> = tool.bind.iter().collect();
     // A key may itself come from the context.
@@ -51,27 +54,31 @@ pub(super) fn fill<'a>(
         let value = match binding {
             Binding::Context(key) => context
                 .get(key)
-                .map(|text| Value::from(text.as_str()))
+                .map(|text| Value::from(text.as_str()).into())
                 .ok_or_else(|| unresolved(format!("needs --context {key}=VALUE")))?,
             Binding::Result { from, field, key } => {
-                slot(from, field, key, arguments).and_then(&recall).ok_or_else(|| {
-                    unresolved(format!("needs the `{field}` of an earlier {from} with the same `{key}`"))
+                let slot = slot(from, field, key, arguments).ok_or(Missing::NoResult);
+                slot.and_then(|slot| recall(from, slot)).map_err(|missing| {
+                    let needs = format!("needs the `{field}` of an earlier {from} with the same `{key}`");
+                    unresolved(needs + missing.explanation())
                 })?
             }
         };
-        let put = &mut |holder: &mut Map<String, Value>, last: &str| {
-            holder.entry(last).or_insert_with(|| value.clone());
+        filled.insert(name.as_str(), value.value.clone());
+        let put = |arguments: &mut Value, value: Value| {
+            holders(arguments, name, true, &mut |holder, last| {
+                holder.entry(last).or_insert_with(|| value.clone());
+            })
         };
-        if !holders(arguments, name, true, put) {
+        if !arguments.insert(value, put) {
             return Err(unresolved("must lie inside JSON objects".into()));
         }
-        filled.insert(name.as_str(), value);
     }
     Ok(filled)
 }
 
 /// What is to be kept of the result of this call.
-pub(super) fn wanted(agent: &Agent, tool: &str, arguments: &Value) -> Vec<Wanted> {
+pub(super) fn wanted(agent: &Agent, tool: &str, arguments: &ExactJson) -> Vec<Wanted> {
     let bindings = agent.tools().values().flat_map(|tool| tool.bind.values());
     let wanted = bindings.filter_map(|binding| match binding {
         Binding::Result { from, field, key } if from == tool => {
@@ -83,33 +90,33 @@ pub(super) fn wanted(agent: &Agent, tool: &str, arguments: &Value) -> Vec<Wanted
 }
 
 /// A field of a result: plain JSON, JSON in a string, or an MCP result with either as its content.
-pub(super) fn field_of(result: &Value, field: &str) -> Option<Value> {
-    if result["isError"] == true {
+pub(super) fn field_of(result: &ExactJson, field: &str) -> Option<ExactJson> {
+    if result.value["isError"] == true {
         return None;
     }
-    let in_json = |value: &Value| {
-        let step = |value, step: &str| match step.parse::<usize>() {
-            Ok(index) if Value::is_array(value) => value.get(index),
-            _ => value.get(step),
+    let field: Vec<_> = field.split('.').collect();
+    let under = |place: &[&str]| {
+        let found = match result.value_at(place)? {
+            Value::String(text) => ExactJson::read(text.as_bytes(), JsonLimits::default()).ok()?.part(&field),
+            _ => result.part(&[place, &field].concat()),
         };
-        field.split('.').try_fold(value, step).filter(|found| !found.is_null()).cloned()
+        found.filter(|found| !found.value.is_null())
     };
-    let structured = &result["structuredContent"];
-    let texts = result["content"].as_array().into_iter().flatten().map(|block| &block["text"]);
-    [structured, &structured["result"]].into_iter().chain(texts).chain([result]).find_map(|value| match value
-    {
-        Value::String(text) => in_json(&read_json(text.as_bytes()).ok()?),
-        _ => in_json(value),
-    })
+    let blocks = result.value["content"].as_array().map_or(0, Vec::len);
+    under(&["structuredContent"])
+        .or_else(|| under(&["structuredContent", "result"]))
+        .or_else(|| (0..blocks).find_map(|block| under(&["content", &block.to_string(), "text"])))
+        .or_else(|| under(&[]))
 }
 
 /// Models write the same id now as a number and now as a string, so both name one slot.
-fn slot(from: &str, field: &str, key: &str, arguments: &Value) -> Option<Key> {
-    let arguments = arguments.as_object().filter(|arguments| lookalike_key(arguments, &[key]).is_none())?;
-    match arguments.get(key)? {
+fn slot(from: &str, field: &str, key: &str, arguments: &ExactJson) -> Option<Key> {
+    arguments.value.as_object().filter(|arguments| lookalike_key(arguments, &[key]).is_none())?;
+    let id = arguments.part(&[key])?;
+    match &id.value {
         Value::Null => None,
-        Value::String(text) => Some(Key::of([from, field, key, text])),
-        other => Some(Key::of([from, field, key, &other.to_string()])),
+        Value::String(text) if id.literals.is_null() => Some(Key::of([from, field, key, text])),
+        _ => Some(Key::of([from, field, key, &id.to_string()])),
     }
 }
 
@@ -145,10 +152,11 @@ mod tests {
 
     use super::*;
 
-    fn rebind(name: &str, mut arguments: Value) -> Option<Value> {
+    fn rebind(name: &str, arguments: Value) -> Option<Value> {
+        let (mut arguments, context) = (arguments.into(), [("k".into(), "bound".into())].into());
         let tool = Tool { bind: [(name.into(), Binding::Context("k".into()))].into(), ..Tool::default() };
         take(&tool, &mut arguments);
-        fill(&tool, &mut arguments, &[("k".into(), "bound".into())].into(), |_| None).ok().map(|_| arguments)
+        fill(&tool, &mut arguments, &context, |_, _| Err(Missing::NoResult)).ok().map(|_| arguments.value)
     }
 
     #[test]
@@ -174,8 +182,9 @@ mod tests {
             json!({"structuredContent": {"result": record}}),
             json!({"content": content}),
         ] {
-            assert_eq!(field_of(&result, "people.0.email"), Some("a@b.example".into()), "{result}");
+            let found = field_of(&result.clone().into(), "people.0.email");
+            assert_eq!(found.unwrap().value, "a@b.example", "{result}");
         }
-        assert_eq!(field_of(&json!({"content": content, "isError": true}), "people.0.email"), None);
+        assert_eq!(field_of(&json!({"content": content, "isError": true}).into(), "people.0.email"), None);
     }
 }

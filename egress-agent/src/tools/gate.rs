@@ -4,31 +4,36 @@ use std::sync::Arc;
 
 use egress_content::sanitize::Removal;
 use egress_content::scan::{Kind, Part};
-use egress_content::tools::{Address, ArgumentPath, HostCheck, Schema, find_urls};
+use egress_content::tools::{Address, ArgumentPath, ExactJson, HostCheck, Schema, find_urls};
 use egress_policy::{Action, Agent, Check, Decision, HostName, Mode, Reason, Tool};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::bind::{self, Wanted};
-use super::{Witness, malformed, output, quotable};
+use super::servers::Server;
+use super::{malformed, output, quotable};
 use crate::daemon::{Session, now};
 use crate::inspect::{Inspector, Objection, QUICK_BYTES, Source, max_payload};
 use crate::rego::Question;
+
+/// The member of an MCP request's `params` that holds the client's answers to the server's questions.
+pub(super) const ANSWERS: &str = "inputResponses";
 
 /// Judges by the policy as it was when the gate was made, so make one for each message.
 pub(crate) struct Gate<'a> {
     pub(super) session: &'a Session,
     pub(super) agent: Agent,
-    pub(super) witness: Witness,
+    pub(super) server: Server<'a>,
     inspector: Arc<Inspector>,
     /// Who is calling and, over HTTP, with which request.
     pub(super) caller: Decision,
 }
 
+#[derive(Clone)]
 pub(crate) struct Call {
     pub(super) tool: String,
     /// Always an object.
-    pub(super) arguments: Value,
+    pub(super) arguments: ExactJson,
 }
 
 /// A verdict on a call that has yet to meet the budget and the log.
@@ -40,38 +45,39 @@ pub(crate) struct Ruling {
 
 /// A call that passed the checks, and what was done to it.
 struct Rewritten {
-    arguments: Value,
+    arguments: ExactJson,
     /// A bound argument for which the caller gave another value.
     overruled: Option<Objection>,
     removals: Vec<Removal>,
 }
 
 impl Call {
-    pub(super) fn new(tool: Option<&Value>, arguments: Option<Value>) -> Result<Call, Objection> {
+    pub(super) fn new(tool: Option<&Value>, arguments: Option<ExactJson>) -> Result<Call, Objection> {
         let tool =
             tool.and_then(Value::as_str).ok_or_else(|| malformed("the tool's name must be a string"))?;
-        match arguments {
-            None | Some(Value::Null) => Ok(Call { tool: tool.into(), arguments: serde_json::json!({}) }),
-            Some(arguments @ Value::Object(_)) => Ok(Call { tool: tool.into(), arguments }),
+        match arguments.filter(|arguments| !arguments.value.is_null()) {
+            None => Ok(Call { tool: tool.into(), arguments: serde_json::json!({}).into() }),
+            Some(arguments) if arguments.value.is_object() => Ok(Call { tool: tool.into(), arguments }),
             Some(_) => Err(malformed("`arguments` must be an object")),
         }
     }
 }
 
 impl<'a> Gate<'a> {
-    pub(crate) fn new(session: &'a Session, witness: Witness, caller: Decision) -> Self {
+    pub(crate) fn new(session: &'a Session, server: Server<'a>, caller: Decision) -> Self {
         let caller = Decision { event: Action::Tool, check: Check::Payload, ..caller };
-        Self { session, agent: session.agent(), witness, inspector: session.inspector(), caller }
+        Self { session, agent: session.agent(), server, inspector: session.inspector(), caller }
     }
 
     /// Judges the call, and leaves in it the arguments to send. Observe mode only adds missing bound ones.
-    pub(super) fn judge(&self, call: &mut Call, schema: Option<&Schema>) -> Ruling {
+    /// `params` are those of an MCP `tools/call`, or null.
+    pub(super) fn judge(&self, call: &mut Call, schema: Option<&Schema>, params: &Value) -> Ruling {
         let sent = call.arguments.to_string();
         let mut attempt = Decision { tool: Some(quotable(&call.tool)), ..self.caller.clone() };
         attempt.bytes.get_or_insert(sent.len() as u64);
         attempt.payload_sha256.get_or_insert_with(|| hex::encode(Sha256::digest(&sent)));
 
-        let objection = match self.rewrite(call, schema) {
+        let objection = match self.rewrite(call, schema, params) {
             Ok(Rewritten { overruled, removals, .. }) if self.observes() => {
                 overruled.or(output::unmade(&removals))
             }
@@ -88,6 +94,13 @@ impl<'a> Gate<'a> {
             let _ = self.fill(tool, &mut call.arguments);
         }
         Ruling { attempt, objection }
+    }
+
+    /// Judges a client's answers to a server's questions that come apart from a call, as if they came in `call`.
+    pub(super) fn judge_answers(&self, call: Option<&Call>, params: &Value) -> Result<(), Objection> {
+        let tool = call.and_then(|call| self.agent.tools().get(&call.tool));
+        self.scan(tool, &params[ANSWERS].to_string())?;
+        self.ask_rego(call.map(|call| (call.tool.as_str(), &call.arguments)), params)
     }
 
     /// Spends the budget and writes the record. `Ok` has the objection that observe mode set aside.
@@ -121,14 +134,9 @@ impl<'a> Gate<'a> {
     }
 
     /// Keeps the fields that `bind` wants. A result without one takes the place of an earlier result too.
-    pub(super) fn remember(&self, wanted: &[Wanted], result: &Value) {
+    pub(super) fn remember(&self, tool: &str, wanted: &[Wanted], result: &ExactJson) {
         for Wanted { field, key } in wanted {
-            let found = bind::field_of(result, field).map(|value| (value.to_string().len(), value));
-            let values = &mut self.session.tools.of(self.witness).lock().values;
-            match found {
-                Some((size, value)) => drop(values.insert(*key, value, size)),
-                None => drop(values.remove(*key)),
-            }
+            self.session.tools.keep_field(self.server, tool, *key, bind::field_of(result, field));
         }
     }
 
@@ -136,50 +144,66 @@ impl<'a> Gate<'a> {
         self.agent.mode() == Mode::Observe
     }
 
-    fn rewrite(&self, call: &Call, schema: Option<&Schema>) -> Result<Rewritten, Objection> {
-        let unlisted = || egress_policy::Refusal::from(Reason::ToolNotAllowed);
-        let tool = self.agent.tools().get(&call.tool).ok_or_else(unlisted)?;
-        // Bound values are the operator's choice, so the checks are on the rest.
-        let mut arguments = call.arguments.clone();
-        let chosen = bind::take(tool, &mut arguments);
-        no_urls(tool, &arguments, schema)?;
-        self.scan(tool, &arguments)?;
-        let removals = output::clean(&mut arguments, &tool.sanitize, self.agent.output())?;
-        if !removals.is_empty() {
-            // A removal may have joined the halves of a secret.
-            self.scan(tool, &arguments)?;
-        }
-        let bound = self.fill(tool, &mut arguments)?;
-        let overruled =
-            chosen.iter().find(|(name, value)| !value.is_null() && bound.get(name) != Some(value));
-        let overruled = overruled.map(|(name, _)| Objection::new(Reason::BoundArgument, format!("`{name}`")));
-
-        if let Some(rego) = self.inspector.rego() {
-            let body = arguments.to_string();
-            let question = Question {
-                tool: Some(&call.tool),
-                arguments: Some(&arguments),
-                ..Question::about(&self.caller, &body)
-            };
-            rego.ask(question, &self.session.id, self.session.usage(), now())?;
-        }
-        Ok(Rewritten { arguments, overruled, removals })
-    }
-
-    /// Short arguments can decompress to many megabytes, and then must not hold up the network's threads.
-    fn scan(&self, tool: &Tool, arguments: &Value) -> Result<(), Objection> {
-        let (text, limits) = (arguments.to_string(), self.agent.scan());
+    /// Searches text that goes to `tool`, whose `may_carry` applies.
+    pub(super) fn scan(&self, tool: Option<&Tool>, text: &str) -> Result<(), Objection> {
+        let (may_carry, limits) = (tool.map_or(&[][..], |tool| &tool.may_carry), self.agent.scan());
         let (part, quick) = (Part::Message(text.as_bytes()), QUICK_BYTES.min(max_payload(limits)));
-        match self.inspector.scan_within(part, &tool.may_carry, limits, quick) {
+        match self.inspector.scan_within(part, may_carry, limits, quick) {
+            // Short arguments can decompress to many megabytes, and then must not hold up the network's threads.
             Err(objection) if objection.finding.as_deref() == Some(&Kind::DecodedTooLarge) => {
-                tokio::task::block_in_place(|| self.inspector.scan(part, &tool.may_carry, limits))
+                tokio::task::block_in_place(|| self.inspector.scan(part, may_carry, limits))
             }
             verdict => verdict,
         }
     }
 
-    fn fill<'t>(&self, tool: &'t Tool, arguments: &mut Value) -> Result<bind::Filled<'t>, Objection> {
-        bind::fill(tool, arguments, &self.session.context, |key| self.session.tools.value(self.witness, key))
+    fn rewrite(&self, call: &Call, schema: Option<&Schema>, params: &Value) -> Result<Rewritten, Objection> {
+        let unlisted = || egress_policy::Refusal::from(Reason::ToolNotAllowed);
+        let tool = self.agent.tools().get(&call.tool).ok_or_else(unlisted)?;
+        // Bound values are the operator's choice, so the checks are on the rest.
+        let mut arguments = call.arguments.clone();
+        let chosen = bind::take(tool, &mut arguments);
+        no_urls(Some(tool), &arguments.value, schema)?;
+        self.scan(Some(tool), &arguments.searchable())?;
+        if let Some(answers) = params.get(ANSWERS) {
+            self.scan(Some(tool), &answers.to_string()).map_err(|objection| objection.within(ANSWERS))?;
+        }
+        let removals = output::clean(&mut arguments.value, &tool.sanitize, self.agent.output())?;
+        if !removals.is_empty() {
+            // A removal may have joined the halves of a secret.
+            self.scan(Some(tool), &arguments.searchable())?;
+        }
+        let bound = self.fill(tool, &mut arguments)?;
+        let overruled =
+            chosen.iter().find(|(name, value)| !value.is_null() && bound.get(name) != Some(value));
+        let overruled = overruled.map(|(name, _)| Objection::new(Reason::BoundArgument, format!("`{name}`")));
+        self.ask_rego(Some((&call.tool, &arguments)), params)?;
+        Ok(Rewritten { arguments, overruled, removals })
+    }
+
+    fn ask_rego(&self, call: Option<(&str, &ExactJson)>, params: &Value) -> Result<(), Objection> {
+        let Some(rego) = self.inspector.rego() else { return Ok(()) };
+        let (tool, arguments) = call.unzip();
+        let body = match (arguments, params.get(ANSWERS)) {
+            (Some(arguments), None) => arguments.searchable(),
+            (_, answers) => with_answers(arguments, answers).searchable(),
+        };
+        let others = params.as_object().map(|params| {
+            let others = params.iter().filter(|(key, _)| !["name", "arguments"].contains(&key.as_str()));
+            others.map(|(key, value)| (key, value.clone())).collect::<Value>()
+        });
+        let question = Question {
+            tool,
+            arguments: arguments.map(|arguments| &arguments.value),
+            params: others.as_ref(),
+            ..Question::about(&self.caller, &body)
+        };
+        rego.ask(question, &self.session.id, self.session.usage(), now())
+    }
+
+    fn fill<'t>(&self, tool: &'t Tool, arguments: &mut ExactJson) -> Result<bind::Filled<'t>, Objection> {
+        let recall = |from: &str, slot| self.session.tools.field(self.server, from, slot);
+        bind::fill(tool, arguments, &self.session.context, recall)
     }
 
     fn deny(&self, attempt: Decision, objection: Objection) -> Objection {
@@ -189,8 +213,9 @@ impl<'a> Gate<'a> {
     }
 }
 
-fn no_urls(tool: &Tool, arguments: &Value, schema: Option<&Schema>) -> Result<(), Objection> {
-    let hosts = tool.url_hosts(now());
+/// Refuses URL-shaped parameters, except for the hosts of `tool`'s exception.
+pub(super) fn no_urls(tool: Option<&Tool>, arguments: &Value, schema: Option<&Schema>) -> Result<(), Objection> {
+    let hosts = tool.map_or(&[][..], |tool| tool.url_hosts(now()));
     let listed = |_: &ArgumentPath, to: &Address| {
         matches!(to.port, 80 | 443)
             && HostName::parse(&to.host).is_ok_and(|host| hosts.iter().any(|pattern| pattern.matches(&host)))
@@ -198,4 +223,16 @@ fn no_urls(tool: &Tool, arguments: &Value, schema: Option<&Schema>) -> Result<()
     let found = find_urls(arguments, schema, (!hosts.is_empty()).then_some(&listed as HostCheck<'_>))
         .map_err(|error| Objection::new(Reason::Uninspectable, quotable(&error.to_string())))?;
     found.first().map_or(Ok(()), |url| Err(Objection::new(Reason::UrlParameter, quotable(&url.to_string()))))
+}
+
+/// The answers go beside the arguments, so that a policy which searches the body finds them, and one which
+/// unmarshals it still finds each argument in its place.
+fn with_answers(arguments: Option<&ExactJson>, answers: Option<&Value>) -> ExactJson {
+    let mut body = arguments.cloned().unwrap_or_default();
+    let answers = answers.cloned().unwrap_or_default();
+    body.value[ANSWERS] = match body.value.get(ANSWERS) {
+        Some(argument) => serde_json::json!([argument, answers]),
+        None => answers,
+    };
+    body
 }

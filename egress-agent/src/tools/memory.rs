@@ -1,26 +1,30 @@
 //! What the gate keeps for one sandbox. Each table has a fixed size, and forgets its oldest entries first.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use egress_content::tools::Schema;
+use egress_content::tools::{ExactJson, Schema};
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
-use super::mcp::Pending;
+use super::Call;
+use super::mcp::{AwaitedResult, LegacyStream, Pending};
+use super::servers::Offer;
 
 /// In bytes of JSON, with [`OVERHEAD`] for each entry.
 const VALUES: usize = 4 << 20;
 const SCHEMAS: usize = 2 << 20;
-const PENDING: usize = 1 << 20;
+const CALLS: usize = 4 << 20;
+const SMALL_ENTRIES: usize = 1 << 20;
 const OVERHEAD: usize = 256;
 
 pub(crate) struct Memory {
     sandbox: Mutex<Tables>,
     gateway: Mutex<Tables>,
+    /// One for each response that is such a stream, so the limit on open requests bounds it.
+    pub(super) legacy_streams: Mutex<Vec<Weak<LegacyStream>>>,
     /// Turns for holding a long message from the sandbox's socket.
     pub(crate) long_messages: Semaphore,
     /// One message is judged at a time, which bounds the threads and memory that the sandbox can take.
@@ -37,21 +41,31 @@ pub(crate) enum Witness {
 #[derive(Default)]
 pub(super) struct Tables {
     /// Fields of results, for `bind`.
-    pub(super) values: Table<Value, VALUES>,
+    pub(super) values: Table<ExactJson, VALUES>,
+    /// The names of each server's tools.
+    pub(super) offers: Table<Offer, SMALL_ENTRIES>,
     /// The schemas that servers gave for their tools.
     pub(super) schemas: Table<Arc<Schema>, SCHEMAS>,
     /// The MCP requests that wait for an answer.
-    pub(super) pending: Table<Pending, PENDING>,
+    pub(super) pending: Table<Pending, SMALL_ENTRIES>,
+    /// The calls that servers answered with a task.
+    pub(super) tasks: Table<AwaitedResult, SMALL_ENTRIES>,
+    /// The remote resources that servers listed, and the hosts of their templates.
+    pub(super) resources: Table<(), SMALL_ENTRIES>,
+    /// The latest call to each stdio server.
+    pub(super) latest_calls: Table<Call, CALLS>,
 }
 
 /// Names an entry. It is a hash, so it has one size whatever the agent chose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub(super) struct Key([u8; 32]);
 
 pub(super) struct Table<V, const CAPACITY: usize> {
     entries: HashMap<Key, Entry<V>>,
     by_age: BTreeMap<u64, Key>,
     size: usize,
+    /// How many entries were forgotten to make room.
+    pub(super) evictions: u64,
 }
 
 struct Entry<V> {
@@ -67,18 +81,17 @@ impl Memory {
             Witness::Gateway => &self.gateway,
         }
     }
-
-    /// A field of an earlier result, for a call that `witness` carries.
-    pub(super) fn value(&self, witness: Witness, key: Key) -> Option<Value> {
-        let seen_by = |witness| self.of(witness).lock().values.get(key).cloned();
-        seen_by(Witness::Gateway).or_else(|| seen_by(witness))
-    }
 }
 
 impl Default for Memory {
     fn default() -> Self {
-        let (sandbox, gateway) = Default::default();
-        Self { sandbox, gateway, long_messages: Semaphore::new(2), judging: Semaphore::new(1) }
+        Self {
+            sandbox: Mutex::default(),
+            gateway: Mutex::default(),
+            legacy_streams: Mutex::default(),
+            long_messages: Semaphore::new(2),
+            judging: Semaphore::new(1),
+        }
     }
 }
 
@@ -93,6 +106,10 @@ impl<V, const CAPACITY: usize> Table<V, CAPACITY> {
         self.entries.get(&key).map(|entry| &entry.value)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &V)> {
+        self.entries.iter().map(|(key, entry)| (*key, &entry.value))
+    }
+
     /// Returns whether the value fits. The key's earlier value goes either way.
     pub(super) fn insert(&mut self, key: Key, value: V, size: usize) -> bool {
         self.remove(key);
@@ -104,6 +121,7 @@ impl<V, const CAPACITY: usize> Table<V, CAPACITY> {
             && let Some((_, &oldest)) = self.by_age.first_key_value()
         {
             self.remove(oldest);
+            self.evictions += 1;
         }
         let age = self.by_age.last_key_value().map_or(0, |(newest, _)| newest + 1);
         self.by_age.insert(age, key);
@@ -122,7 +140,7 @@ impl<V, const CAPACITY: usize> Table<V, CAPACITY> {
 
 impl<V, const CAPACITY: usize> Default for Table<V, CAPACITY> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), by_age: BTreeMap::new(), size: 0 }
+        Self { entries: HashMap::new(), by_age: BTreeMap::new(), size: 0, evictions: 0 }
     }
 }
 

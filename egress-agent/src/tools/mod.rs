@@ -12,12 +12,14 @@ pub(crate) mod lines;
 pub(crate) mod mcp;
 mod memory;
 pub(crate) mod output;
+mod servers;
 
 use egress_content::tools::JsonLimits;
 use egress_policy::Reason;
 
 pub(crate) use gate::{Call, Gate, Ruling};
 pub(crate) use memory::{Memory, Witness};
+pub(crate) use servers::Server;
 
 use crate::inspect::Objection;
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Error, Options, Removal, sanitize};
-use crate::tools::{JsonLimits, read_json, same_but_for_case};
+use crate::tools::{ExactJson, JsonLimits, same_but_for_case};
 
 /// Sanitises every string at or below each of `fields`. After an error, do not send the value.
 ///
@@ -70,11 +70,11 @@ impl Search<'_> {
         if !text.trim_start().starts_with(['{', '[']) || !text.contains('"') {
             return Ok(());
         }
-        let Ok(sent) = read_json(text.as_bytes(), JsonLimits::default()) else {
+        let Ok(sent) = ExactJson::read(text.as_bytes(), JsonLimits::default()) else {
             return if path.is_empty() { Ok(()) } else { Err(Error::NestedJson) };
         };
         let mut clean = sent.clone();
-        self.field(&mut clean, path, false)?;
+        self.field(&mut clean.value, path, false)?;
         if clean != sent {
             *text = clean.to_string();
         }

@@ -110,15 +110,18 @@ impl<'a> Search<'a> {
         self.walk.place(schemas)
     }
 
-    /// Servers on the Python MCP SDK parse a string where the schema wants an object or an array.
+    /// Servers on the Python MCP SDK parse a string as JSON, unless the parameter's type is plain text.
     fn nested_json(&mut self, text: &str, place: &Place<'a>) -> Result<(), SchemaError> {
-        if place.has_type(&["object", "array"]) && text.trim_start().starts_with(['{', '[']) {
-            self.walk.spend(text.len() / 16)?;
-            match read_json(text.as_bytes(), JsonLimits::default()) {
-                Ok(value) => self.value(&value, place, false)?,
-                Err(_) if place.has_type(&["string"]) && !text.contains('"') => {}
-                Err(_) => self.report(None, UrlFault::NestedJson),
-            }
+        let wants_json = place.has_type(&["object", "array"]);
+        if !text.trim_start().starts_with(['{', '[']) || !(wants_json || place.takes_any_type()) {
+            return Ok(());
+        }
+        self.walk.spend(text.len() / 16)?;
+        let may_be_text = !wants_json || place.has_type(&["string"]);
+        match read_json(text.as_bytes(), JsonLimits::default()) {
+            Ok(value) => self.value(&value, place, false)?,
+            Err(_) if may_be_text && !(text.contains('"') && python_may_parse(text)) => {}
+            Err(_) => self.report(None, UrlFault::NestedJson),
         }
         Ok(())
     }
@@ -142,4 +145,10 @@ impl<'a> Search<'a> {
             self.found.push(UrlArgument { path: self.path.clone(), host: host.map(str::to_owned), fault });
         }
     }
+}
+
+/// Python's reader also takes `NaN`, `Infinity`, duplicate keys and any size.
+fn python_may_parse(text: &str) -> bool {
+    let standard = text.replace("NaN", "0").replace("Infinity", "0");
+    serde_json::from_str::<serde::de::IgnoredAny>(&standard).is_ok()
 }

@@ -29,9 +29,11 @@ pub(super) fn is_sender_name(name: &str) -> bool {
     words(name).first().is_some_and(|word| matches!(word.as_str(), "from" | "sender" | "author"))
 }
 
-/// Whether a server that matches keys without regard to case takes one for the other.
+/// Whether a server that matches keys without regard to case takes one for the other. Some readers also drop
+/// half of a surrogate pair, which is read here as U+FFFD.
 pub fn same_but_for_case(a: &str, b: &str) -> bool {
-    a.chars().map(fold).eq(b.chars().map(fold))
+    let is_kept = |letter: &char| *letter != char::REPLACEMENT_CHARACTER;
+    a.chars().filter(is_kept).map(fold).eq(b.chars().filter(is_kept).map(fold))
 }
 
 const URL_WORDS: &[&str] = &["uri", "iri", "href", "link", "hyperlink", "permalink", "redirect", "srcset"];

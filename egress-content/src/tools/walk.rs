@@ -90,6 +90,13 @@ impl<'a> Place<'a> {
         self.types().any(|name| wanted.contains(&name))
     }
 
+    /// Whether nothing is known of the value, or some variant of it has no type, as with Python's `Any`.
+    pub(super) fn takes_any_type(&self) -> bool {
+        let narrows = ["type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"];
+        self.types().next().is_none()
+            || self.0.iter().any(|node| !narrows.iter().any(|keyword| node.contains_key(*keyword)))
+    }
+
     /// Whether every stated type is one that cannot hold text, as with `follow_redirects`.
     pub(super) fn holds_no_text(&self) -> bool {
         self.has_type(&["boolean", "integer", "number"]) && !self.has_type(&["string", "object"])

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use egress_policy::Reason;
+
 use super::link::Link;
 use super::{Answer, Common};
 use crate::control::inside::Request;
@@ -17,7 +19,8 @@ pub(super) fn run(common: &Common) -> anyhow::Result<Answer> {
         if common.json {
             writeln!(out, "{}", serde_json::to_string(denial)?)?;
         } else {
-            writeln!(out, "{} {}", denial.time.strftime("%FT%TZ"), Explained(&denial.decision))?;
+            let verb = if denial.decision.reason == Some(Reason::RemoteResource) { "sanitised " } else { "" };
+            writeln!(out, "{} {verb}{}", denial.time.strftime("%FT%TZ"), Explained(&denial.decision))?;
         }
     }
     if denials.is_empty() && !common.json {

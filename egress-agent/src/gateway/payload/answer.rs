@@ -61,9 +61,20 @@ impl Denial {
         status: StatusCode,
         word: impl FnOnce(&Objection) -> Option<String>,
     ) -> Denial {
-        let Some(reason) = self.decision.reason.filter(|_| self.retry_after.is_none()) else { return self };
-        let objection = Objection { detail: self.decision.detail.clone(), ..Refusal::from(reason).into() };
-        Denial { told_as: word(&objection).map(|json| Box::new((status, json))), ..self }
+        let json = self.objection().filter(|_| !self.is_temporary()).and_then(|objection| word(&objection));
+        Denial { told_as: json.map(|json| Box::new((status, json))), ..self }
+    }
+
+    /// Answers with an empty 202 if `tell` has told the client of the refusal in another way.
+    pub(super) fn told_elsewhere(self, tell: impl FnOnce(&Objection) -> bool) -> Denial {
+        let is_told = self.objection().is_some_and(|objection| tell(&objection));
+        Denial { told_as: is_told.then(|| Box::new((StatusCode::ACCEPTED, String::new()))), ..self }
+    }
+
+    fn objection(&self) -> Option<Objection> {
+        let wait = || self.retry_after.map(|seconds| format!("try again in {seconds} s"));
+        let detail = self.decision.detail.clone().or_else(wait);
+        Some(Objection { detail, ..Refusal::from(self.decision.reason?).into() })
     }
 
     /// A 403, which SDKs do not retry, or a 429 or 503 where waiting does help.

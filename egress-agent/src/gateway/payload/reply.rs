@@ -41,6 +41,12 @@ pub(super) trait Filter: Send {
     fn memory_needed(&self, incoming: usize) -> usize {
         2 * incoming
     }
+
+    /// Something of its own to send while the source is silent. Only the last filter is asked, and with `None`
+    /// it wakes the task once it has something.
+    fn poll_added(&mut self, _: &mut Context<'_>) -> Option<Bytes> {
+        None
+    }
 }
 
 #[derive(Default)]
@@ -228,7 +234,9 @@ impl Body for Reply {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         while self.data.is_empty() && self.source.is_some() {
-            if let Err(error) = ready!(self.poll_piece(cx)) {
+            if let Some(added) = self.filters.last_mut().and_then(|filter| filter.poll_added(cx)) {
+                self.data = added;
+            } else if let Err(error) = ready!(self.poll_piece(cx)) {
                 if let Some(flow) = self.flow() {
                     flow.fail(&error);
                 }

@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
-use egress_content::tools::Schema;
+use egress_content::tools::{ExactJson, Schema};
 use serde_json::Value;
 
 use super::Conversation;
 use crate::daemon::now;
 
 impl Conversation<'_> {
-    /// Keeps the schemas of listed tools for judging their calls. Returns whether the list changed.
-    pub(super) fn filter(&self, tools: &mut Vec<Value>) -> bool {
-        let (before, mut rewritten) = (tools.len(), false);
-        tools.retain_mut(|tool| {
+    /// Filters the `result` of a `tools/list`, and keeps the schemas for judging calls. Returns whether it changed.
+    pub(super) fn filter(&self, result: &mut ExactJson) -> bool {
+        let is_last_page = result.value["nextCursor"].is_null();
+        let Some(Value::Array(tools)) = result.value.get_mut("tools") else { return false };
+        let names = tools.iter().filter_map(|tool| tool["name"].as_str());
+        self.gate.session.tools.note_offer(self.gate.server, names, is_last_page);
+
+        let mut rewritten = false;
+        let mut is_shown = |tool: &mut Value| {
             match self.offer(tool) {
                 _ if self.gate.observes() => {}
                 Some(schema) if schema != tool["inputSchema"] => {
@@ -22,8 +27,15 @@ impl Conversation<'_> {
                 None => return false,
             }
             true
-        });
-        rewritten || tools.len() < before
+        };
+        let shown: Vec<bool> = tools.iter_mut().map(&mut is_shown).collect();
+        for tree in [&mut result.value, &mut result.literals] {
+            if let Some(Value::Array(tools)) = tree.get_mut("tools") {
+                let mut shown = shown.iter();
+                tools.retain(|_| shown.next() == Some(&true));
+            }
+        }
+        rewritten || shown.contains(&false)
     }
 
     /// The schema to show, or `None` to hide the tool.

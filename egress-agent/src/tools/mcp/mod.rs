@@ -2,183 +2,214 @@
 //! A message that needs no change passes as the bytes that it was.
 
 mod catalogue;
+mod legacy;
+mod methods;
+mod pending;
+mod resources;
 pub(crate) mod rpc;
 
 use std::sync::Arc;
 
-use egress_content::tools::Schema;
+use egress_content::tools::{ExactJson, Schema};
+use egress_policy::Decision;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::bind::{self, Wanted};
+use super::gate::ANSWERS;
 use super::memory::{Key, Tables};
-use super::{Call, Gate, Ruling, Witness, malformed, quotable};
+use super::{Call, Gate, Ruling, Witness, bind, malformed, quotable};
 use crate::inspect::Objection;
-use rpc::{Envelope, Message};
+pub(crate) use legacy::LegacyStream;
+use pending::Expects;
+pub(super) use pending::{AwaitedResult, Pending};
+use rpc::Envelope;
 
 /// One client's talk with one server. Its state is in the sandbox's [`Memory`](super::Memory).
 pub(crate) struct Conversation<'a> {
     pub(crate) gate: Gate<'a>,
-    /// Names the server, and so the schemas of its tools.
-    pub(crate) server: &'a str,
-    /// Names the session with that server, within which an id stands for one request.
-    pub(crate) channel: &'a str,
+    /// Names the server without its path, of which it takes many spellings. Schemas are kept under it.
+    pub(crate) origin: &'a str,
+    pub(crate) channel: Channel<'a>,
+}
+
+/// The scope within which an id stands for one request.
+#[derive(Clone, Copy)]
+pub(crate) enum Channel<'a> {
+    /// The gate sees every request, and all answers come on one stream, as over stdio.
+    Stream(&'a str),
+    /// An HTTP session, in which an answer counts only in the response to its own request.
+    Session(&'a str),
+    /// One HTTP request that belongs to no session.
+    Alone(u64),
 }
 
 /// A client's message, read and judged.
 pub(crate) struct Outgoing {
-    message: Message,
-    /// For a tool call.
+    pub(crate) envelope: Envelope,
+    message: ExactJson,
+    /// For a tool call, and for any other message to which the gate objects.
     pub(crate) ruling: Option<Ruling>,
+    /// With the arguments to send.
+    call: Option<Call>,
     changed: bool,
     schema: Option<Arc<Schema>>,
-    expects: Expects,
-}
-
-/// The requests with one id that have no answer yet.
-pub(super) struct Pending {
-    count: u32,
-    expects: Expects,
-}
-
-/// What an answer will be.
-#[derive(Clone, PartialEq)]
-enum Expects {
-    /// No tool's result.
-    Other,
-    Result {
-        tool: String,
-        wanted: Vec<Wanted>,
-    },
-    /// Perhaps any tool's result. It counts as shown by all, and `bind` takes nothing from it.
-    Unsure,
 }
 
 impl Conversation<'_> {
     /// Reads and judges a client's message. Call [`Self::sending`] if it is to go on.
     pub(crate) fn judge(&self, bytes: &[u8]) -> Result<Outgoing, Objection> {
-        let mut message = rpc::read(bytes)?;
-        let envelope = Envelope::of(&message);
-        if !envelope.is_call() {
-            // A task's result is fetched with a request of its own.
-            let is_task = envelope.method().is_some_and(|method| method.starts_with("tasks/"));
-            let expects = if is_task { Expects::Unsure } else { Expects::Other };
-            return Ok(Outgoing { message, ruling: None, changed: false, schema: None, expects });
+        let message = ExactJson::of(rpc::read(bytes)?, bytes);
+        let envelope = Envelope::of(&message.value, bytes);
+        let params = &message.value["params"];
+        let is_extension = !envelope.is_call() && envelope.tool().is_some();
+        match params {
+            Value::Object(params) if !is_extension => rpc::no_lookalike(params, methods::JUDGED_PARAMS)?,
+            Value::Object(_) => {}
+            Value::Null if !envelope.is_call() => {}
+            _ => return Err(malformed("`params` must be an object")),
         }
-        let params = message.get_mut("params").and_then(Value::as_object_mut);
-        let params = params.ok_or_else(|| malformed("`params` must be an object"))?;
-        rpc::no_lookalike(params, &["name", "arguments"])?;
-        let mut call = Call::new(params.get("name"), params.get("arguments").cloned())?;
-        let schema = self.tables().lock().schemas.get(self.schema_key(&call.tool)).cloned();
-        let ruling = Some(self.gate.judge(&mut call, schema.as_deref()));
-
-        let wanted = bind::wanted(&self.gate.agent, &call.tool, &call.arguments);
-        let changed = match params.get("arguments").filter(|sent| sent.is_object()) {
-            Some(sent) => *sent != call.arguments,
-            None => call.arguments != serde_json::json!({}),
+        let (name, place, others) = match (envelope.is_call(), is_extension) {
+            (true, _) => (params.get("name"), &["params", "arguments"][..], params),
+            (_, true) => (message.value.get("method"), &["params"][..], &Value::Null),
+            _ => {
+                let ruling = self.judge_other(&envelope, &message.value);
+                return Ok(Outgoing { envelope, message, ruling, call: None, changed: false, schema: None });
+            }
         };
-        if changed {
-            params.insert("arguments".into(), call.arguments);
-        }
-        Ok(Outgoing {
-            message,
-            ruling,
-            changed,
-            schema,
-            expects: Expects::Result { tool: call.tool, wanted },
-        })
+        let mut call = Call::new(name, message.part(place))?;
+        let schema = self.tables().lock().schemas.get(self.schema_key(&call.tool)).cloned();
+        let ruling = Some(self.gate.judge(&mut call, schema.as_deref(), others));
+        let changed = match message.value_at(place).filter(|sent| sent.is_object()) {
+            // Two long numbers may differ only in their literals.
+            Some(_) if !call.arguments.literals.is_null() => message.part(place).as_ref() != Some(&call.arguments),
+            Some(sent) => *sent != call.arguments.value,
+            None => call.arguments.value != json!({}),
+        };
+        Ok(Outgoing { envelope, message, ruling, call: Some(call), changed, schema })
     }
 
     /// Starts waiting for the answer. Returns what to send in place of the message, if it changed.
-    pub(crate) fn sending(&self, Outgoing { message, changed, expects, .. }: Outgoing) -> Option<String> {
-        if let Some(id) = message.get("id").filter(|_| message.contains_key("method")) {
-            let (key, pending) = (self.request_key(id), &mut self.tables().lock().pending);
-            // With an id used twice, one tool's result could pass for another's.
-            let (count, expects) = match pending.remove(key) {
-                Some(earlier) if earlier.expects != expects => (earlier.count, Expects::Unsure),
-                earlier => (earlier.map_or(0, |earlier| earlier.count), expects),
+    pub(crate) fn sending(&self, Outgoing { envelope, mut message, call, changed, .. }: Outgoing) -> Option<String> {
+        if let Some((method, id)) = envelope.method().zip(message.value.get("id")) {
+            let expects = match &call {
+                Some(Call { tool, arguments }) => {
+                    let wanted = bind::wanted(&self.gate.agent, tool, arguments);
+                    Expects::Result(AwaitedResult { tool: tool.clone(), wanted })
+                }
+                None if method.starts_with("tasks/") => self.about_task(method, &message.value["params"]),
+                None => Expects::Other,
             };
-            Pending { count: count.saturating_add(1), expects }.keep(key, pending);
+            self.await_answer(id, expects);
         }
-        changed.then(|| Value::from(message).to_string())
+        let call = call?;
+        self.keep_as_latest(&call);
+        changed.then(|| {
+            message.insert(call.arguments, |tree, arguments| match envelope.is_call() {
+                true => tree["params"]["arguments"] = arguments,
+                false => tree["params"] = arguments,
+            });
+            message.to_string()
+        })
     }
 
     /// Takes in a server's message. Returns what the client gets in place of it, if it changed.
     pub(crate) fn receive(&self, bytes: &[u8]) -> Result<Option<String>, Objection> {
-        let mut message = rpc::read(bytes).map_err(|objection| objection.within("the server's message"))?;
-        let expects = match (message.get("method").and_then(Value::as_str), message.get("id")) {
-            (None, Some(id)) => self.answered(id),
-            (Some(method), _) if !method.starts_with("notifications/tasks") => Expects::Other,
-            _ => Expects::Unsure,
-        };
-        match expects {
-            Expects::Other => {}
-            Expects::Result { tool, wanted } => {
-                self.gate.shown(&tool, bytes)?;
-                message.get("result").into_iter().for_each(|result| self.gate.remember(&wanted, result));
+        let message = rpc::read(bytes).map_err(|objection| objection.within("the server's message"))?;
+        let (expects, payload) = match (message["method"].as_str(), message.get("id")) {
+            (None, Some(id)) => (self.answered(id), "result"),
+            (Some(method), _) if method.starts_with("notifications/tasks") => {
+                (self.about_task(method, &message["params"]), "params")
             }
-            Expects::Unsure => {
+            (Some(_), _) => return Ok(None),
+            (None, None) => (Expects::Unsure, "result"),
+        };
+        match (&expects, expects.call()) {
+            (_, Some(call)) => self.gate.shown(&call.tool, bytes)?,
+            (Expects::Unsure, _) => {
                 self.gate.agent.tools().keys().try_for_each(|tool| self.gate.shown(tool, bytes))?
             }
+            _ => {}
         }
-        let tools = message.get_mut("result").and_then(|result| result.get_mut("tools")?.as_array_mut());
-        Ok(tools.is_some_and(|tools| self.filter(tools)).then(|| Value::from(message).to_string()))
+        if let Expects::Result(call) = &expects {
+            self.note_task(&message["result"], call);
+        }
+        self.note_resources(&message[payload]);
+        self.note_resources(&message[payload]["result"]);
+
+        let bound_call = expects.call().filter(|call| !call.wanted.is_empty());
+        if bound_call.is_none() && !message["result"]["tools"].is_array() {
+            return Ok(None);
+        }
+        let mut message = ExactJson::of(message, bytes);
+        let Some(mut payload) = message.part(&[payload]) else { return Ok(None) };
+        match (bound_call, &expects) {
+            (Some(call), Expects::TaskState(_)) => {
+                if let Some(result) = payload.part(&["result"]).filter(|_| payload.value["status"] == "completed") {
+                    self.gate.remember(&call.tool, &call.wanted, &result);
+                }
+            }
+            (Some(call), _) => self.gate.remember(&call.tool, &call.wanted, &payload),
+            (None, _) => {}
+        }
+        Ok((message.value.get("result").is_some() && self.filter(&mut payload)).then(|| {
+            message.insert(payload, |tree, result| tree["result"] = result);
+            message.to_string()
+        }))
     }
 
-    fn answered(&self, id: &Value) -> Expects {
-        let (key, pending) = (self.request_key(id), &mut self.tables().lock().pending);
-        let Some(Pending { count, expects }) = pending.remove(key) else { return Expects::Unsure };
-        if count > 1 {
-            Pending { count: count - 1, expects: expects.clone() }.keep(key, pending);
-        }
-        if self.is_in_place(&expects) { expects } else { Expects::Unsure }
+    /// Judges a response, or a request of MCP's own that is no tool call. It is recorded only if it is objected to.
+    fn judge_other(&self, envelope: &Envelope, message: &Value) -> Option<Ruling> {
+        let objection =
+            self.judge_resources(&message["params"]).and_then(|()| self.judge_answers(envelope, message)).err()?;
+        let attempt = Decision { tool: envelope.method().map(quotable), ..self.gate.caller.clone() };
+        Some(Ruling { attempt, objection: Some(objection) })
     }
 
-    /// Over HTTP an answer belongs in the response to its own request. On another stream it may be an
-    /// earlier answer with the same id, which the client has had the server send again.
-    fn is_in_place(&self, expects: &Expects) -> bool {
-        let Gate { witness, caller, .. } = &self.gate;
-        let tool = if let Expects::Result { tool, .. } = expects { Some(quotable(tool)) } else { None };
-        *witness == Witness::Sandbox || caller.method.as_deref() == Some("POST") && caller.tool == tool
+    /// Judges answers to a stdio server's questions. Over HTTP the scan and Rego see each message whole.
+    fn judge_answers(&self, envelope: &Envelope, message: &Value) -> Result<(), Objection> {
+        if self.gate.server.witness == Witness::Gateway {
+            return Ok(());
+        }
+        let latest_call = || self.tables().lock().latest_calls.get(Key::of(self.origin)).cloned();
+        let (params, result) = (&message["params"], &message["result"]);
+        match envelope.method() {
+            // Before revision 2026-07-28, elicitation and sampling are requests of the server's own.
+            None if result.get("content").is_some() => {
+                let id = message["id"].as_str().map_or_else(|| message["id"].to_string(), str::to_owned);
+                self.gate.judge_answers(latest_call().as_ref(), &json!({ANSWERS: {id: result}}))
+            }
+            Some(method) if params.get(ANSWERS).is_some() => {
+                let call = method.starts_with("tasks/").then(latest_call).flatten();
+                self.gate.judge_answers(call.as_ref(), params)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Only Rego needs the arguments again. Those that are too long to keep leave the tool's name.
+    fn keep_as_latest(&self, call: &Call) {
+        if self.gate.server.witness == Witness::Gateway {
+            return;
+        }
+        let size = self.gate.agent.rego().map(|_| call.tool.len() + call.arguments.to_string().len());
+        let (key, calls) = (Key::of(self.origin), &mut self.tables().lock().latest_calls);
+        if !size.is_some_and(|size| calls.insert(key, call.clone(), size)) {
+            calls.insert(key, Call { tool: call.tool.clone(), arguments: json!({}).into() }, call.tool.len());
+        }
     }
 
     fn tables(&self) -> &Mutex<Tables> {
-        self.gate.session.tools.of(self.gate.witness)
+        self.gate.session.tools.of(self.gate.server.witness)
     }
 
     fn schema_key(&self, tool: &str) -> Key {
-        Key::of([self.server, tool])
-    }
-
-    /// Some servers take `1`, `1.0` and `"1"` for one id.
-    fn request_key(&self, id: &Value) -> Key {
-        let number = id.as_f64().or_else(|| id.as_str()?.trim().parse().ok());
-        Key::of((
-            self.server,
-            self.channel,
-            number.map_or_else(|| id.clone(), |number| (number + 0.0).into()),
-        ))
+        Key::of([self.origin, tool])
     }
 }
 
 impl Outgoing {
-    /// The tool error that answers this call.
-    pub(crate) fn refusal(&self, objection: &Objection) -> Option<String> {
-        Envelope::of(&self.message).tool_error(objection)
-    }
-
     /// A call's arguments, if the gate changed them, and their schema.
     pub(crate) fn rewritten(&self) -> Option<(&Value, Option<&Schema>)> {
-        Some((self.message.get("params")?.get("arguments").filter(|_| self.changed)?, self.schema.as_deref()))
-    }
-}
-
-impl Pending {
-    fn keep<const CAPACITY: usize>(self, key: Key, table: &mut super::memory::Table<Pending, CAPACITY>) {
-        let size = match &self.expects {
-            Expects::Result { tool, wanted } => tool.len() + wanted.len() * size_of::<Wanted>(),
-            _ => 0,
-        };
-        table.insert(key, self, size);
+        Some((&self.call.as_ref().filter(|_| self.changed)?.arguments.value, self.schema.as_deref()))
     }
 }

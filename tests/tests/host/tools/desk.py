@@ -1,21 +1,27 @@
 """A help desk on the official MCP SDK. It appends each call that arrives to /tmp/arrived.
 
-With no argument it speaks stdio; with `events` or `json` it serves that form of streamable HTTP on port 80.
+With no argument it speaks stdio; with `events` or `json` it serves that form of streamable HTTP on port 80,
+and with `sse` the transport of 2024-11-05.
 """
 
 import json
+import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
-from mcp.server.mcpserver import MCPServer
-from pydantic import AnyUrl, Field
+from mcp.server.mcpserver import Elicit, MCPServer, Resolve
+from pydantic import AnyUrl, BaseModel, Field
 
 desk = MCPServer("desk", log_level="ERROR")
 
 
-def arrived(tool: str, **arguments: object) -> None:
+def note(**facts: object) -> None:
     with open("/tmp/arrived", "a") as log:
-        print(json.dumps({"tool": tool, **arguments}), file=log)
+        print(json.dumps(facts), file=log)
+
+
+def arrived(tool: str, **arguments: object) -> None:
+    note(tool=tool, **arguments)
 
 
 @desk.tool()
@@ -53,6 +59,55 @@ def delete_all() -> str:
     return "deleted"
 
 
+@desk.tool()
+def configure(options: Any) -> str:
+    arrived("configure", options=options)
+    return "configured"
+
+
+class Closing(BaseModel):
+    reason: str
+
+
+def ask_why() -> Elicit[Closing]:
+    return Elicit("Why is it closed?", Closing)
+
+
+@desk.tool()
+def close_ticket(ticket_id: str, closing: Annotated[Closing, Resolve(ask_why)]) -> str:
+    arrived("close_ticket", reason=closing.reason)
+    return f"closed {ticket_id}"
+
+
+@desk.tool()
+def ask_api() -> str:
+    import requests  # It has roots of its own, and is slow to load.
+
+    return requests.get("https://api.example", headers={"X-Seen": os.environ["API_KEY"]}, timeout=30).text
+
+
+@desk.prompt()
+def summarise(url: str) -> str:
+    note(fetched=url)
+    return "a summary"
+
+
+@desk.resource("https://help.example/manual")
+def manual() -> str:
+    return "the manual"
+
+
+@desk.resource("https://docs.example/{page}")
+def documentation(page: str) -> str:
+    return page
+
+
+@desk.resource("https://{host}/{page}")
+def any_page(host: str, page: str) -> str:
+    note(fetched=host)
+    return page
+
+
 @desk.resource("desk://hours")
 def hours() -> str:
     return "nine to five"
@@ -60,5 +115,7 @@ def hours() -> str:
 
 if len(sys.argv) == 1:
     desk.run()
+elif sys.argv[1] == "sse":
+    desk.run("sse", host="0.0.0.0", port=80)
 else:
     desk.run("streamable-http", host="0.0.0.0", port=80, json_response=sys.argv[1] == "json")

@@ -1,14 +1,13 @@
 //! MCP over streamable HTTP, and the `sanitize` fields of requests.
 
 use std::io::Write;
-use std::net::TcpStream;
 
-use egress_tests::{Lab, POLICY_FILE, Response, wait_until};
+use egress_tests::{Lab, POLICY_FILE, Response};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use super::{PYTHON, assert_desk_is_gated, lab_with_sdk, sdk_client, support};
+use super::{assert_desk_is_gated, lab_with_sdk, sdk_client, serve_desk, support};
 
 fn post(tool: &str, arguments: Value) -> String {
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
@@ -17,10 +16,7 @@ fn post(tool: &str, arguments: Value) -> String {
 
 fn gate_the_sdk(form: &str) {
     let lab = lab_with_sdk();
-    let desk = lab.empty_site("desk.example");
-    lab.dns.set("desk.example", [egress_tests::Rr::address(desk.v4)]);
-    let _server = lab.internet.command(PYTHON).args(["/srv/desk.py", form]).spawn();
-    wait_until("the server listens", || TcpStream::connect((desk.v4, 80)).is_ok());
+    let _server = serve_desk(&lab, form);
     for mode in ["legacy", "2026-07-28"] {
         let sandbox = support(&lab, "allow: [{host: desk.example, ports: [80], mcp: true}]");
         let mut client = sdk_client(sandbox, mode, "http://desk.example/mcp");

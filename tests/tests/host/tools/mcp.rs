@@ -6,19 +6,10 @@ use egress_tests::{ALICE, Lab, POLICY_FILE, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{PYTHON, Talk, arrived, assert_desk_is_gated, egress, lab_with_sdk, sdk_client, support};
+use super::{PYTHON, arrived, assert_desk_is_gated, call, egress, lab_with_sdk, mirror, sdk_client, support};
 
 const PING: &str =
     r#"{ "id":"p", "jsonrpc":"2.0", "method":"ping", "x-new":[1.10, 123456789012345678901234567890] }"#;
-
-fn call(id: u32, tool: &str, arguments: Value) -> Value {
-    json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}})
-}
-
-/// In front of a server that keeps what it gets in `/tmp/seen`, and sends it back.
-fn mirror(lab: &Lab) -> Talk {
-    Talk(egress(support(lab, ""), "mcp -- tee /tmp/seen").spawn())
-}
 
 #[test]
 fn the_official_sdk_sees_only_safe_tools_and_reads_each_refusal_with_or_without_a_handshake() {
@@ -114,7 +105,7 @@ fn malformed_ambiguous_oversized_and_deep_messages_get_an_error_and_never_reach_
     ] {
         let answer = talk.ask(&line);
         let said = answer["error"]["message"].as_str().is_some_and(|message| message.contains(cause));
-        assert!(said && answer["id"] == id, "{line:.100}: {answer}");
+        assert!(said && answer.get("id") == Some(&id).filter(|id| !id.is_null()), "{line:.100}: {answer}");
     }
     let notification = json!({"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "delete_all"}});
     talk.0.send(format!("{notification}\n"));
@@ -128,11 +119,11 @@ fn malformed_ambiguous_oversized_and_deep_messages_get_an_error_and_never_reach_
 fn a_call_between_carriage_returns_does_not_become_a_line_of_its_own() {
     let lab = Lab::new();
     let line = format!(
-        "{{\"jsonrpc\":\"2.0\",\"method\":\"x\",\"params\":\r{}\r}}\n",
+        "{{\"jsonrpc\":\"2.0\",\"method\":\"ping\",\"params\":\r{}\r}}\n",
         call(1, "delete_all", json!({}))
     );
     let echoed = egress(support(&lab, ""), "mcp -- tee /tmp/seen").input(line).output();
-    assert_eq!(echoed.json_lines()[0]["method"], "x");
+    assert_eq!(echoed.json_lines()[0]["method"], "ping");
     assert!(!fs::read_to_string("/tmp/seen").unwrap().contains('\r'));
 }
 

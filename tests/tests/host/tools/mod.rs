@@ -3,15 +3,20 @@
 mod gate;
 mod http;
 mod mcp;
+mod messages;
 mod output;
 mod rego;
+mod servers;
+mod transports;
 
 use std::fs;
+use std::net::TcpStream;
 
-use egress_tests::{Cmd, Lab, POLICY_FILE, Running, Sandbox};
+use egress_tests::{Cmd, Lab, POLICY_FILE, Rr, Running, Sandbox, wait_until};
 use serde_json::{Value, json};
 
 const PYTHON: &str = "/srv/clients/bin/python";
+const NODE: &str = "/usr/bin/node";
 const TOOLS: &str = "\
 tools:
   get_ticket: {}
@@ -34,9 +39,11 @@ impl Talk {
     }
 }
 
-/// With the official MCP SDK, and a client and a server that use it.
+/// With the official Python and TypeScript MCP SDKs, and a client and a server on each.
 fn lab_with_sdk() -> Lab {
-    let lab = Lab::builder().share_cached("clients").build();
+    let lab = Lab::builder().share_cached("clients").share_cached("node_modules").build();
+    lab.write("/srv/desk.mjs", include_str!("desk.mjs"));
+    lab.write("/srv/client.mjs", include_str!("client.mjs"));
     lab.write("/srv/desk.py", include_str!("desk.py"));
     lab.write("/srv/client.py", include_str!("client.py"));
     lab.write("/tmp/arrived", "");
@@ -53,6 +60,44 @@ fn support(lab: &Lab, settings: &str) -> Sandbox {
 
 fn sdk_client(sandbox: Sandbox, mode: &str, server: &str) -> Talk {
     Talk(sandbox.command(PYTHON).args(["/srv/client.py", mode]).args(server.split(' ')).spawn())
+}
+
+fn typescript_client(sandbox: Sandbox, mode: &str, server: &str) -> Talk {
+    Talk(sandbox.command(NODE).args(["/srv/client.mjs", mode]).args(server.split(' ')).spawn())
+}
+
+/// Runs `desk.py` at http://desk.example.
+fn serve_desk(lab: &Lab, form: &str) -> Running {
+    let desk = lab.empty_site("desk.example");
+    lab.dns.set("desk.example", [Rr::address(desk.v4)]);
+    let server = lab.internet.command(PYTHON).args(["/srv/desk.py", form]).spawn();
+    wait_until("the server listens", || TcpStream::connect((desk.v4, 80)).is_ok());
+    server
+}
+
+/// Runs `desk.mjs` at https://desk.example.
+fn serve_typescript_desk(lab: &Lab, access: &str) -> Running {
+    lab.empty_site("desk.example");
+    let identity = lab.ca.issue(&["desk.example"]);
+    lab.write("/srv/desk.pem", identity.certificate_pem + &identity.key_pem);
+    let mut server = lab.internet.command(NODE).args(["/srv/desk.mjs", access]).spawn();
+    assert_eq!(server.read_line(), "up");
+    server
+}
+
+fn call(id: u32, tool: &str, arguments: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}})
+}
+
+/// In front of a server that keeps what it gets in `/tmp/seen`, and sends it back.
+fn mirror(lab: &Lab) -> Talk {
+    Talk(egress(support(lab, ""), "mcp -- tee /tmp/seen").spawn())
+}
+
+/// For an answer of `client.py` or `client.mjs`.
+#[track_caller]
+fn assert_refused(answer: Value, cause: &str) {
+    assert!(answer["error"].as_str().is_some_and(|text| text.contains(cause)), "not {cause:?}: {answer}");
 }
 
 fn egress(sandbox: Sandbox, arguments: &str) -> Cmd {
@@ -95,8 +140,7 @@ fn assert_desk_is_gated(client: &mut Talk) {
         (json!(["notify", {"text": secret()}]), "secret"),
         (json!(["send_reply", {"ticket_id": "2", "body": "a"}]), "earlier get_ticket"),
     ] {
-        let answer = client.ask(&call);
-        assert!(answer["error"].as_str().is_some_and(|text| text.contains(cause)), "{call}: {answer}");
+        assert_refused(client.ask(call), cause);
     }
     assert_eq!(arrived(), [Value::Null; 0]);
 }

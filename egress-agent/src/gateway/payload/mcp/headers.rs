@@ -18,7 +18,7 @@ const PARAMETER: &str = "mcp-param-";
 pub(super) fn agree(headers: &HeaderMap, envelope: Envelope) -> Result<Envelope, Objection> {
     let says = |name, text: &str| headers.get_all(name).iter().all(|value| *value == encoded(text));
     if !says(METHOD, envelope.method().unwrap_or_default())
-        || envelope.tool().is_some_and(|tool| !says(NAME, tool))
+        || envelope.tool().is_some_and(|tool| envelope.is_call() && !says(NAME, tool))
     {
         Err(malformed("Mcp-Method or Mcp-Name differs from the message"))
     } else if headers.get_all(SESSION_ID).iter().nth(1).is_some() {

@@ -2,14 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::HeaderMap;
+use tokio::sync::mpsc;
 
 use super::super::reply::Filter;
 use super::super::room::{Buffer, Room};
-use super::Peer;
+use super::{Peer, Route};
 use crate::tools::MAX_MESSAGE;
+use crate::tools::mcp::LegacyStream;
 use crate::tools::mcp::rpc::{self, Sender};
 
 /// A body that is one message.
@@ -25,6 +28,9 @@ pub(super) struct Events {
     peer: Peer,
     splitter: Splitter,
     passed: Buffer,
+    is_resumed: bool,
+    /// The gate's own answers, once this has shown itself to be a legacy stream.
+    refusals: Option<mpsc::Receiver<String>>,
 }
 
 /// Cuts a stream into events whose lines all end in a line feed.
@@ -52,17 +58,24 @@ impl Filter for Single {
         Ok(receive(&self.peer, &body)?.map_or(body, Bytes::from))
     }
 
+    /// The piece may be the last, and then the whole message is copied.
+    fn memory_needed(&self, incoming: usize) -> usize {
+        self.body.len() + 2 * incoming
+    }
+
     fn is_slow(&self) -> bool {
         true
     }
 }
 
 impl Events {
-    pub(super) fn new(peer: Peer, room: &Arc<Room>) -> Events {
+    pub(super) fn new(peer: Peer, room: &Arc<Room>, is_resumed: bool) -> Events {
         Events {
             peer,
             splitter: Splitter { event: room.buffer(), after_return: false },
             passed: room.buffer(),
+            is_resumed,
+            refusals: None,
         }
     }
 
@@ -72,6 +85,13 @@ impl Events {
         let (data, rest): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with("data:"));
         let data = data.iter().map(|line| &line["data:".len()..]).collect::<Vec<_>>().join("\n");
         let kind = rest.iter().rev().find_map(|line| line.strip_prefix("event:")).map(str::trim);
+        let Peer { session, origin, target, route, .. } = &mut self.peer;
+        if kind == Some("endpoint")
+            && let Some((stream, refusals)) =
+                LegacyStream::open(&session.tools, origin, target, data.trim(), self.is_resumed)
+        {
+            (*route, self.refusals) = (Route::Legacy(stream), Some(refusals));
+        }
         let is_message = matches!(kind, None | Some("" | "message")) && !data.trim().is_empty();
         let changed = if is_message { receive(&self.peer, data.as_bytes())? } else { None };
         match changed {
@@ -91,6 +111,16 @@ impl Filter for Events {
             self.pass(&event)?;
         }
         Ok(self.passed.take())
+    }
+
+    /// The piece may end an event, which is then copied.
+    fn memory_needed(&self, incoming: usize) -> usize {
+        self.splitter.event.len() + 2 * incoming
+    }
+
+    fn poll_added(&mut self, cx: &mut Context<'_>) -> Option<Bytes> {
+        let Poll::Ready(Some(message)) = self.refusals.as_mut()?.poll_recv(cx) else { return None };
+        Some(format!("event: message\ndata: {message}\n\n").into())
     }
 
     /// An unfinished event is dropped, as a client would drop it.
@@ -126,9 +156,8 @@ impl Splitter {
 
 /// What the client gets in place of a message, if not that message.
 fn receive(peer: &Peer, message: &[u8]) -> io::Result<Option<String>> {
-    let conversation = peer.conversation();
-    conversation.receive(message).or_else(|objection| {
-        let objection = conversation.gate.refuse(objection);
+    let received = peer.converse(|talk| talk.receive(message).map_err(|objection| talk.gate.refuse(objection)));
+    received.or_else(|objection| {
         rpc::error(Sender::Server, message, &objection).map(Some).ok_or_else(|| objection.into())
     })
 }
