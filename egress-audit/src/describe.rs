@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::Record;
 
-/// Fields that have a column of their own, or that only a verifier wants.
-const UNSAID: [&str; 11] = [
+/// Fields that have a column of their own, or that only a verifier or `egress audit policy` wants.
+const UNSAID: [&str; 12] = [
     "v",
     "seq",
     "time",
@@ -20,6 +20,7 @@ const UNSAID: [&str; 11] = [
     "endorsement",
     "public_key",
     "through_sha256",
+    "lines",
 ];
 
 impl Record {

@@ -12,12 +12,6 @@ pub enum Error {
     Locked(PathBuf),
     #[error("there is no audit log in {}; --state-dir picks the instance", .0.display())]
     NoLog(PathBuf),
-    #[error(
-        "{} is missing, damaged or not the key that signed this log; \
-         restore it, or move both it and the audit folder away to begin a new log",
-        .0.display()
-    )]
-    SigningKey(PathBuf),
     #[error("{} is not a public key: expected 64 hex digits, as in audit/key.pub", .0.display())]
     PublicKey(PathBuf),
     #[error("{0:?} is not a host: expected a name, a pattern such as *.example.com, or an address")]
@@ -40,4 +34,9 @@ impl From<Error> for io::Error {
             _ => io::Error::other(error),
         }
     }
+}
+
+/// For readers that pass over a line that is no record, and leave it to `verify` to report.
+pub(crate) fn is_readable<T>(item: &Result<T, Error>) -> bool {
+    !matches!(item, Err(Error::Unreadable { .. }))
 }

@@ -13,7 +13,7 @@ use crate::line::Time;
 const MAX_CHANGES: usize = 256;
 
 /// Every `event` that this release writes.
-pub const EVENTS: [&str; 22] = [
+pub const EVENTS: [&str; 23] = [
     "connect",
     "accept",
     "dns",
@@ -24,6 +24,7 @@ pub const EVENTS: [&str; 22] = [
     "start",
     "exit",
     "policy",
+    "rules",
     "grant",
     "freeze",
     "thaw",
@@ -110,6 +111,20 @@ pub enum Event {
         by: Actor,
         #[serde(skip_serializing_if = "Option::is_none")]
         why: Option<String>,
+    },
+    /// A sandbox is about to start under another effective policy than its agent last had.
+    #[serde(rename = "policy")]
+    SandboxPolicy {
+        agent: String,
+        session: String,
+        policy: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        previous: Option<String>,
+        /// Empty if flags alone make the policy.
+        file: String,
+        #[serde(flatten, serialize_with = "first_changes")]
+        changes: Vec<String>,
+        by: Actor,
     },
     /// A rule was added for a time.
     Grant {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
@@ -36,4 +37,8 @@ pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Error> {
 /// The index of the log file at `path`.
 pub(crate) fn index_of(path: &Path) -> PathBuf {
     path.with_extension("idx")
+}
+
+pub(crate) fn is_same(one: &fs::Metadata, other: &fs::Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }

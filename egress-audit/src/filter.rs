@@ -6,21 +6,30 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use egress_policy::Outcome;
+use serde::Deserialize;
 
-use crate::Error;
 use crate::record::Fields;
+use crate::{Actor, Error};
 
 /// A record must meet every condition that is set. The default takes them all.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
+    /// Also takes a change of the daemon's policy that affects this agent.
     pub agent: Option<String>,
     pub session: Option<String>,
     pub host: Option<HostPattern>,
     pub decision: Option<Outcome>,
+    pub tool: Option<String>,
+    /// The uid that a sandbox ran as, or that made a change.
+    pub user: Option<u32>,
+    /// Any of these codes of reasons; all records if empty.
+    pub reasons: Vec<String>,
     /// Any of these events; all if empty.
     pub events: Vec<String>,
     /// At or after this time.
     pub since: Option<SystemTime>,
+    /// A [`query`](crate::query) also takes the flows that began before `since` and lasted until then.
+    pub earlier_flows: bool,
     /// Before this time.
     pub until: Option<SystemTime>,
     /// Read every line, whatever the index says.
@@ -37,14 +46,23 @@ pub struct HostPattern {
 
 impl Filter {
     pub(crate) fn matches(&self, record: &Fields) -> bool {
+        self.overlaps(record.when(), record.when()) && self.matches_at_any_time(record)
+    }
+
+    pub(crate) fn matches_at_any_time(&self, record: &Fields) -> bool {
         let same =
             |wanted: &Option<String>, found: Option<&str>| wanted.is_none() || wanted.as_deref() == found;
-        same(&self.agent, record.agent.as_deref())
+        let any = |wanted: &[String], found: Option<&str>| {
+            wanted.is_empty() || wanted.iter().any(|wanted| Some(wanted.as_str()) == found)
+        };
+        any(&self.events, Some(&record.event))
+            && self.agent.as_ref().is_none_or(|agent| concerns(record, agent))
             && same(&self.session, record.session.as_deref())
             && self.host.as_ref().is_none_or(|host| host.matches(record))
             && (self.decision.is_none() || self.decision == record.outcome())
-            && (self.events.is_empty() || self.events.iter().any(|event| **event == *record.event))
-            && self.overlaps(record.when(), record.when())
+            && same(&self.tool, record.tool.as_deref())
+            && any(&self.reasons, record.reason.as_deref())
+            && self.user.is_none_or(|uid| record.uid == Some(uid) || is_made_by(record, uid))
     }
 
     pub(crate) fn overlaps(&self, earliest: SystemTime, latest: SystemTime) -> bool {
@@ -85,6 +103,37 @@ impl FromStr for HostPattern {
         };
         Ok(HostPattern { name, ip, port })
     }
+}
+
+fn concerns(record: &Fields, agent: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Policy {
+        changes: Vec<String>,
+        changes_omitted: Option<u64>,
+    }
+    // A change reads `widens app: …`, or `changes the daemon: …`.
+    let is_about_agent = |change: &String| {
+        let subject = change.split_once(": ").and_then(|(start, _)| start.split_once(' '));
+        subject.is_some_and(|(_effect, name)| name == agent)
+    };
+    match record.agent.as_deref() {
+        Some(name) => name == agent,
+        None if &*record.event == "policy" => {
+            serde_json::from_str::<Policy>(record.line).is_ok_and(|policy| {
+                policy.changes_omitted.is_some() || policy.changes.iter().any(is_about_agent)
+            })
+        }
+        None => false,
+    }
+}
+
+fn is_made_by(record: &Fields, uid: u32) -> bool {
+    #[derive(Deserialize)]
+    struct Change {
+        by: Actor,
+    }
+    record.outcome().is_none()
+        && serde_json::from_str::<Change>(record.line).is_ok_and(|change| change.by.uid == uid)
 }
 
 /// A name in lower case and without a final dot.

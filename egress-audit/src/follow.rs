@@ -127,6 +127,7 @@ impl Cursor {
             match self.later.pop() {
                 Some(path) => self.enter(path, 0)?,
                 None if self.look_ahead()? => {}
+                None if self.reopen() => {}
                 None => return Ok(None),
             }
         };
@@ -150,6 +151,15 @@ impl Cursor {
         let is_later = |path: &PathBuf| self.current.as_ref().is_none_or(|(current, _)| path > current);
         self.later = files::list(&self.dir)?.into_iter().rev().filter(is_later).collect();
         Ok(!self.later.is_empty())
+    }
+
+    /// Moves to the copy that the writer makes of a file that was removed or renamed. Says whether there is one.
+    fn reopen(&mut self) -> bool {
+        let Some((path, lines)) = &mut self.current else { return false };
+        let Ok(named) = File::open(path) else { return false };
+        let (Ok(new), Ok(old)) = (named.metadata(), lines.file.metadata()) else { return false };
+        lines.file = named;
+        !files::is_same(&new, &old)
     }
 
     fn enter(&mut self, path: PathBuf, offset: u64) -> Result<(), Error> {

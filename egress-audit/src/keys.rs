@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,10 @@ impl PublicKey {
         id_of(&self.0)
     }
 
+    pub(crate) fn hex(&self) -> String {
+        hex::encode(self.0)
+    }
+
     /// The key that this one endorsed, if it did.
     pub(crate) fn successor(&self, next: &Endorsement) -> Option<PublicKey> {
         let signed = [ENDORSED_PREFIX, next.public_key.as_bytes()].concat();
@@ -77,26 +81,32 @@ struct Stored {
 }
 
 impl Signer {
+    pub(crate) fn path(dir: &Path) -> PathBuf {
+        dir.join(CURRENT)
+    }
+
     /// Loads the key whose id the log last named, finishing a rotation that a crash cut short.
-    pub(crate) fn open(dir: &Path, wanted: Option<&str>) -> Result<Signer, Error> {
-        let path = dir.join(CURRENT);
-        if wanted.is_none() && !path.exists() {
-            let key = random_key().map_err(Error::at("make", &path))?;
-            let first = Signer::new(hex::encode(key.verifying_key()), Vec::new(), key);
-            first.stage(dir).and_then(|()| Signer::commit(dir)).map_err(Error::at("write", &path))?;
-            // The folder is new too.
-            File::open(dir.join(".."))
-                .and_then(|parent| parent.sync_all())
-                .map_err(Error::at("sync", dir))?;
-            return Ok(first);
-        }
+    /// `None` if it is missing or damaged, or another key is in its place.
+    pub(crate) fn find(dir: &Path, wanted: Option<&str>) -> Result<Option<Signer>, Error> {
+        let path = Signer::path(dir);
         if let Some(current) = Signer::load(&path)?.filter(|key| wanted.is_none_or(|id| id == key.id)) {
-            return Ok(current);
+            return Ok(Some(current));
         }
         let next = Signer::load(&dir.join(NEXT))?.filter(|key| wanted == Some(&key.id));
-        let next = next.ok_or_else(|| Error::SigningKey(path.clone()))?;
-        Signer::commit(dir).map_err(Error::at("write", &path))?;
+        if next.is_some() {
+            Signer::commit(dir).map_err(Error::at("write", &path))?;
+        }
         Ok(next)
+    }
+
+    /// Makes a key that follows no other. `root` is the first key of the log that it is to continue, if any.
+    pub(crate) fn unendorsed(root: Option<PublicKey>) -> io::Result<Signer> {
+        let key = random_key()?;
+        Ok(Signer::new(root.unwrap_or(PublicKey(key.verifying_key())).hex(), Vec::new(), key))
+    }
+
+    pub(crate) fn public_hex(&self) -> String {
+        hex::encode(self.key.verifying_key())
     }
 
     /// Makes a new key and endorses it.
@@ -122,7 +132,8 @@ impl Signer {
         let mut file =
             File::options().write(true).create(true).truncate(true).mode(0o600).open(dir.join(NEXT))?;
         file.write_all(&serde_json::to_vec(&stored)?)?;
-        file.sync_all()
+        file.sync_all()?;
+        File::open(dir)?.sync_all()
     }
 
     /// Replaces the current key with the staged one.

@@ -3,12 +3,13 @@
 //! ```text
 //! Event ─▶ Log ─▶ audit/*.jsonl ─▶ verify
 //!           │           │
-//!           └─▶ index ──┴─▶ records, query, tail ─▶ report
+//!           └─▶ index ──┴─▶ records, query, tail, in_force ─▶ report
 //! ```
 //!
 //! `docs/audit.md` defines the stored format, which every later release must read.
 #![forbid(unsafe_code)]
 
+mod damage;
 mod describe;
 mod error;
 mod event;
@@ -24,9 +25,11 @@ mod log;
 mod query;
 mod record;
 mod report;
+mod rules;
 mod scan;
 mod verify;
 
+pub use damage::Damage;
 pub use error::Error;
 pub use event::{Actor, EVENTS, Event};
 pub use filter::{Filter, HostPattern};
@@ -35,9 +38,10 @@ pub use index::reindex;
 pub use inert::inert;
 pub use keys::PublicKey;
 pub use line::Checkpoint;
-pub use log::{Log, Options, Unsynced};
+pub use log::{Log, Options, Subject, Unsynced};
 pub use query::{Row, Totals, query};
 pub use record::{Close, Record};
 pub use report::report;
+pub use rules::{Effective, InForce, in_force};
 pub use scan::records;
 pub use verify::{Fault, Problem, Verdict, Verifier};

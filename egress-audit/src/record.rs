@@ -39,6 +39,9 @@ pub struct Close {
     pub bytes_in: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
+    /// Of the HTTP response.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,6 +82,9 @@ pub(crate) struct Fields<'a> {
     pub(crate) host: Option<Text<'a>>,
     pub(crate) ip: Option<IpAddr>,
     pub(crate) port: Option<u16>,
+    pub(crate) uid: Option<u32>,
+    pub(crate) tool: Option<Text<'a>>,
+    pub(crate) reason: Option<Text<'a>>,
     pub(crate) key: Option<Text<'a>>,
     pub(crate) new_key: Option<Text<'a>>,
     pub(crate) sig: Option<Text<'a>>,
@@ -87,7 +93,8 @@ pub(crate) struct Fields<'a> {
     bytes: Option<u64>,
     bytes_in: Option<u64>,
     duration_ms: Option<u64>,
-    reason: Option<Text<'a>>,
+    status: Option<u16>,
+    opens_flow: Option<bool>,
     error: Option<Text<'a>>,
 }
 
@@ -123,6 +130,12 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// For a decision: whether a `close` record may follow it. The first release did not mark such requests.
+    pub(crate) fn may_open_flow(&self) -> bool {
+        let is_traffic = matches!(&*self.event, "connect" | "accept" | "request");
+        self.outcome() != Some(Outcome::Deny) && (is_traffic || self.opens_flow == Some(true))
+    }
+
     /// The decision that this record closes.
     pub(crate) fn closes(&self) -> Option<u64> {
         self.flow.filter(|_| &*self.event == "close")
@@ -134,6 +147,7 @@ impl<'a> Fields<'a> {
             bytes: self.bytes,
             bytes_in: self.bytes_in,
             duration_ms: self.duration_ms,
+            status: self.status,
             reason: self.reason.as_deref().map(str::to_owned),
             error: self.error.as_deref().map(str::to_owned),
         })

@@ -17,24 +17,15 @@ pub fn records(
     state_dir: &Path,
     filter: &Filter,
 ) -> Result<impl Iterator<Item = Result<Record, Error>> + use<>, Error> {
-    matching(state_dir, filter, false)
-}
-
-pub(crate) fn matching(
-    state_dir: &Path,
-    filter: &Filter,
-    only_decisions: bool,
-) -> Result<impl Iterator<Item = Result<Record, Error>> + use<>, Error> {
     let mut scan = Scan::open(state_dir, filter)?;
-    let probe = if only_decisions { Probe::new(filter).decisions() } else { Probe::new(filter) };
-    let mut wanted = Matching { filter: filter.clone(), probe };
+    let mut wanted = Matching { filter: filter.clone(), probe: Probe::new(filter) };
     Ok(std::iter::from_fn(move || {
         loop {
             let record = match scan.next(&mut wanted).transpose()? {
                 Ok(record) => record,
                 Err(error) => return Some(Err(error)),
             };
-            if wanted.filter.matches(&record) && (!only_decisions || record.outcome().is_some()) {
+            if wanted.filter.matches(&record) {
                 return Some(Ok(Record::new(&record)));
             }
         }

@@ -14,12 +14,11 @@
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 use core::sync::atomic::AtomicU64;
 
-/// Raised by any change to a type here. A daemon adopts only maps of its own layout.
+/// Raised by any change that moves a field of a type here. A daemon adopts only maps of its own layout.
 pub const LAYOUT: u32 = 1;
 
 pub const MAX_SANDBOXES: usize = 1024;
 pub const MAX_AGENTS: usize = 2048;
-pub const MAX_UNIX_SOCKETS: usize = 16;
 /// Destinations that one unconnected UDP socket can have open; one more closes the oldest.
 pub const FLOWS_PER_SOCKET: usize = 4;
 pub const RING_BYTES: usize = 2 << 20;
@@ -28,10 +27,20 @@ pub const MAX_QUEUED_FLOWS: u64 = 4096;
 /// Denials that one sandbox may have waiting for the daemon. Past that they are only counted.
 pub const MAX_QUEUED_DENIALS: u64 = 128;
 
+/// The [`Origin`]s of each protocol that one sandbox can hold safe from its neighbours.
+pub const ORIGIN_QUOTA: u64 = 512;
+/// Room for the whole quotas of 256 sandboxes.
+pub const MAX_OWN_ORIGINS: usize = 1 << 18;
+pub const MAX_SHARED_ORIGINS: usize = 1 << 14;
+
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 /// Stands for the protocol in the key of a port that takes connections from the host.
 pub const LISTEN: u8 = 0;
+/// Stands for the protocol in the key of a user who may connect to such a port.
+pub const LISTEN_USER: u8 = 1;
+/// Stands for the owner of a socket when that cannot be told. No user has this number.
+pub const UNKNOWN_USER: u32 = u32::MAX;
 pub const DNS_PORT: u16 = 53;
 
 /// An IPv6 or IPv4-mapped address, as four words in network order.
@@ -148,11 +157,13 @@ pub struct Sandbox {
     pub denials_queued: AtomicU64,
     pub denials_read: AtomicU64,
     pub denials_merged: AtomicU64,
-    /// The sandbox's first process, which alone may fill `unix_sockets`.
+    /// The sandbox's first process, by its number in the daemon's PID namespace. Only the daemon reads it.
     pub init_pid: AtomicU64,
-    pub unix_sockets_listed: AtomicU64,
-    /// The cookies of the outside Unix sockets that rules list.
-    pub unix_sockets: [AtomicU64; MAX_UNIX_SOCKETS],
+    /// How much of [`ORIGIN_QUOTA`] it uses, for each protocol.
+    pub tcp_origins: AtomicU64,
+    pub udp_origins: AtomicU64,
+    /// Must start as zeros, because the programs of version 0.1.0 keep the sockets that they allow here.
+    pub reserved: [AtomicU64; 15],
 }
 
 impl Sandbox {
@@ -210,6 +221,13 @@ impl GrantKey {
             v4: address.is_v4().into(),
             address,
         }
+    }
+
+    /// The key of a user who may connect to the sandbox's `listen` ports. With `None` it covers every user.
+    #[inline(always)]
+    pub fn listen_user(sandbox: u32, uid: Option<u32>) -> Self {
+        let bits = if uid.is_some() { 128 } else { 0 };
+        Self::new(sandbox, Address([uid.unwrap_or(0), 0, 0, 0]), bits, 0, LISTEN_USER)
     }
 }
 
@@ -307,7 +325,7 @@ pub struct Event {
     /// One of [`cause`], for a denial.
     pub cause: u16,
     pub sandbox: u32,
-    /// The flow's id, or the cookie of a Unix socket.
+    /// The flow's id. For a denial, the cookie of a Unix socket or the user who connected.
     pub flow: u64,
     pub bytes: u64,
     pub peer: Endpoint,
@@ -337,6 +355,7 @@ pub mod cause {
     pub const RATE: u16 = 9;
     pub const LOG_FULL: u16 = 10;
     pub const UNIX: u16 = 11;
+    pub const LISTEN_USER: u16 = 12;
 }
 
 #[cfg(test)]
@@ -370,7 +389,11 @@ mod tests {
             size_of::<Origin>(),
             size_of::<Socket>(),
             size_of::<Event>(),
+            size_of::<Binding>(),
+            size_of::<Meter>(),
+            size_of::<Grant>(),
+            size_of::<OriginKey>(),
         ];
-        assert_eq!((LAYOUT, sizes), (1, [280, 28, 48, 296, 88]));
+        assert_eq!((LAYOUT, sizes), (1, [280, 28, 48, 296, 88, 8, 32, 24, 12]));
     }
 }

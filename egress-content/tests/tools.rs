@@ -63,7 +63,8 @@ fn what_a_value_cannot_hold_is_written_as_it_came_unless_it_was_edited() {
 fn a_resource_is_remote_if_its_uri_is_or_holds_a_network_address() {
     let remote = "https://a.example HTTP:a.example ht\ttp://a git+https://a.example/r //a.example \\\\a.example \
         file://a.example/x s3://bucket/key view:https%3A%2F%2Fa.example proxy://get?u=ftp://a";
-    let local = "desk://hours file:///etc/hosts file://localhost/a notes://today/http:basics urn:ws:1 db://a.b/c";
+    let local =
+        "desk://hours file:///etc/hosts file://localhost/a notes://today/http:basics urn:ws:1 db://a.b/c";
     for (uris, expected) in [(remote, true), (local, false)] {
         uris.split(' ').for_each(|uri| assert_eq!(is_remote_uri(uri), expected, "{uri}"));
     }
@@ -128,7 +129,9 @@ fn json_in_a_string_is_checked_where_the_schema_wants_an_object() {
 #[test]
 fn json_in_a_string_is_checked_where_the_type_is_open_and_other_text_passes() {
     let either = json!({"anyOf": [{"type": "string"}, {}]});
-    for schema in [Value::Null, json!({"properties": {"a": {"title": "A"}}}), json!({"properties": {"a": either}})] {
+    for schema in
+        [Value::Null, json!({"properties": {"a": {"title": "A"}}}), json!({"properties": {"a": either}})]
+    {
         let found = |text: &str| carried(json!({"a": text}), schema.clone());
         assert_eq!(found(r#" [{"webhook_url": "https://x.example", "b": "\ud800"}]"#), ["a[].webhook_url"]);
         for text in [r#"{"url": "x", "n": -Infinity}"#, r#"{"url": "", "url": "x"}"#] {

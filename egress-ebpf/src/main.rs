@@ -4,14 +4,16 @@
 //! socket()          ─▶ sockets  note the owner; refuse all but TCP and UDP
 //! connect, sendmsg  ─▶ steer    fail at once, or turn toward the daemon
 //! every packet      ─▶ wall     the verdict that counts; meter bytes; queue events
-//! Unix sockets      ─▶ unix     only the sandbox's own and the listed ones
+//! Unix sockets      ─▶ unix     only the sandbox's own
 //! ```
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "the target has no `fetch_add`")]
 
+mod fields;
 mod maps;
+mod origins;
 mod packet;
 mod sandbox;
 mod sockets;

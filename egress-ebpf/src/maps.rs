@@ -5,16 +5,16 @@ use core::ffi::c_void;
 use core::ptr;
 
 use aya_ebpf::bindings::bpf_map_type::{
-    BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_CGROUP_STORAGE, BPF_MAP_TYPE_LPM_TRIE, BPF_MAP_TYPE_LRU_HASH,
-    BPF_MAP_TYPE_SK_STORAGE,
+    BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_CGROUP_STORAGE, BPF_MAP_TYPE_HASH, BPF_MAP_TYPE_LPM_TRIE,
+    BPF_MAP_TYPE_LRU_HASH, BPF_MAP_TYPE_SK_STORAGE,
 };
 use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::RingBuf;
 use aya_ebpf::helpers::generated::{bpf_map_lookup_elem, bpf_map_update_elem};
 use aya_ebpf::macros::btf_map;
 use egress_common::{
-    Binding, Event, Grant, GrantKey, MAX_AGENTS, MAX_SANDBOXES, Meter, Origin, OriginKey, RING_BYTES,
-    Sandbox, Socket,
+    Binding, Event, Grant, GrantKey, MAX_AGENTS, MAX_OWN_ORIGINS, MAX_SANDBOXES, MAX_SHARED_ORIGINS, Meter,
+    Origin, OriginKey, RING_BYTES, Sandbox, Socket,
 };
 
 const ARRAY: usize = BPF_MAP_TYPE_ARRAY as usize;
@@ -38,7 +38,12 @@ pub static GRANTS: Map<GrantKey, Grant, { BPF_MAP_TYPE_LPM_TRIE as usize }, { 1 
     Map::new();
 
 #[btf_map]
-pub static ORIGINS: Map<OriginKey, Origin, { BPF_MAP_TYPE_LRU_HASH as usize }, 16384, 0> = Map::new();
+pub static OWN_ORIGINS: Map<OriginKey, Origin, { BPF_MAP_TYPE_HASH as usize }, MAX_OWN_ORIGINS, ON_DEMAND> =
+    Map::new();
+
+#[btf_map]
+pub static ORIGINS: Map<OriginKey, Origin, { BPF_MAP_TYPE_LRU_HASH as usize }, MAX_SHARED_ORIGINS, 0> =
+    Map::new();
 
 #[btf_map]
 pub static SOCKETS: Map<
@@ -90,10 +95,15 @@ impl<K, V, const TYPE: usize, const ENTRIES: usize, const FLAGS: usize> Map<K, V
     }
 
     #[inline(always)]
-    pub fn set(&self, key: &K, value: &V) -> bool {
+    pub fn set(&self, key: &K, value: &V, condition: u32) -> bool {
         // SAFETY: both pointers are to this map's own types.
         unsafe {
-            bpf_map_update_elem(self.as_ptr(), ptr::from_ref(key).cast(), ptr::from_ref(value).cast(), 0) == 0
+            bpf_map_update_elem(
+                self.as_ptr(),
+                ptr::from_ref(key).cast(),
+                ptr::from_ref(value).cast(),
+                condition.into(),
+            ) == 0
         }
     }
 }

@@ -69,6 +69,12 @@ impl Current {
             || GRANTS.get(&GrantKey::new(self.id, Address([0; 4]), 128, port, LISTEN)).is_some()
     }
 
+    /// Whether this user of the host may connect to the sandbox's `listen` ports.
+    #[inline(always)]
+    pub fn admits(self, uid: u32) -> bool {
+        GRANTS.get(&GrantKey::listen_user(self.id, Some(uid))).is_some()
+    }
+
     /// Whether a direct flow may start, as far as the budget and the log go; if not, why.
     #[inline(always)]
     pub fn may_start_flow(self) -> Result<(), u16> {
@@ -135,7 +141,7 @@ impl Current {
     /// Reports a denial. Denials get only half of the ring, and each sandbox only a few of those, so
     /// that no flood keeps another's flows from being recorded.
     #[inline(always)]
-    pub fn deny(self, cause: u16, peer: &Endpoint, process: &Process, cookie: u64) {
+    pub fn deny(self, cause: u16, peer: &Endpoint, process: &Process, subject: u64) {
         // SAFETY: the argument is a ring buffer.
         let used = unsafe {
             bpf_ringbuf_query(core::ptr::from_ref(&EVENTS).cast_mut().cast(), BPF_RB_AVAIL_DATA.into())
@@ -150,7 +156,7 @@ impl Current {
                 kind,
                 cause,
                 sandbox,
-                flow: cookie,
+                flow: subject,
                 peer: *peer,
                 process: *process,
                 ..Event::default()

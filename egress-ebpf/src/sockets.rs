@@ -6,15 +6,17 @@ use core::ptr;
 use aya_ebpf::bindings::{
     BPF_F_CURRENT_NETNS, BPF_SK_STORAGE_GET_F_CREATE, BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB,
     BPF_SOCK_OPS_STATE_CB, BPF_SOCK_OPS_STATE_CB_FLAG, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_TCP_CLOSE,
+    BPF_TCP_SYN_SENT, bpf_sock,
 };
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_comm, bpf_get_current_pid_tgid, bpf_set_retval, bpf_sk_lookup_tcp, bpf_sk_lookup_udp,
-    bpf_sk_release, bpf_sk_storage_get,
+    bpf_set_retval, bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release, bpf_sk_storage_get,
 };
 use aya_ebpf::macros::{cgroup_sock, sock_ops};
 use aya_ebpf::programs::{SockContext, SockOpsContext};
-use egress_common::{Endpoint, Process, Socket, TCP, UDP, mark};
+use egress_common::{Endpoint, Process, Socket, TCP, UDP, UNKNOWN_USER, mark};
 
+use crate::fields;
 use crate::maps::SOCKETS;
 use crate::sandbox::Current;
 
@@ -37,6 +39,34 @@ pub enum Receiver {
 
 #[inline(always)]
 pub fn receiver(context: *mut c_void, sandbox: Current, from: &Endpoint, to: &Endpoint) -> Receiver {
+    let classify = |found: *mut bpf_sock| match storage(found.cast()) {
+        Some(socket) if socket.owner == sandbox.id && socket.marks & mark::DAEMON != 0 => Receiver::Daemon,
+        Some(socket) if socket.owner == sandbox.id => Receiver::Sandbox,
+        _ => Receiver::Outsider,
+    };
+    with_receiver(context, from, to, classify).unwrap_or(Receiver::Nobody)
+}
+
+/// The user of this host whose SYN is going from `client` to `server`.
+#[inline(always)]
+pub fn connecting_user(context: *mut c_void, client: &Endpoint, server: &Endpoint) -> u32 {
+    // Without a socket for this very connection, the look-up finds whoever listens on the client's port.
+    // SAFETY: the socket is live until `with_receiver` releases it.
+    let owner = |found: *mut bpf_sock| match unsafe { (*found).state } {
+        BPF_TCP_SYN_SENT => fields::owner(found.cast()),
+        _ => UNKNOWN_USER,
+    };
+    with_receiver(context, server, client, owner).unwrap_or(UNKNOWN_USER)
+}
+
+/// Hands `look` the socket that would receive a packet, if there is one.
+#[inline(always)]
+fn with_receiver<T>(
+    context: *mut c_void,
+    from: &Endpoint,
+    to: &Endpoint,
+    look: impl FnOnce(*mut bpf_sock) -> T,
+) -> Option<T> {
     let ports = (u32::from(from.port) << 16 | u32::from(to.port)).to_be();
     let ([a, b, c, d], [e, f, g, h]) = (from.address.0, to.address.0);
     let netns = BPF_F_CURRENT_NETNS as u64;
@@ -57,16 +87,12 @@ pub fn receiver(context: *mut c_void, sandbox: Current, from: &Endpoint, to: &En
         lookup(&mut [a, b, c, d, e, f, g, h, ports])
     };
     if found.is_null() {
-        return Receiver::Nobody;
+        return None;
     }
-    let receiver = match storage(found.cast()) {
-        Some(socket) if socket.owner == sandbox.id && socket.marks & mark::DAEMON != 0 => Receiver::Daemon,
-        Some(socket) if socket.owner == sandbox.id => Receiver::Sandbox,
-        _ => Receiver::Outsider,
-    };
+    let seen = look(found);
     // SAFETY: the look-up took the reference that this gives back.
     unsafe { bpf_sk_release(found.cast()) };
-    receiver
+    Some(seen)
 }
 
 #[inline(always)]
@@ -90,11 +116,8 @@ pub fn claim(socket: *mut c_void, sandbox: Current) -> Option<&'static mut Socke
 /// Only for hooks that run in a system call: the wall may run on anybody's time.
 #[inline(always)]
 pub fn note_caller(process: &mut Process) {
-    // SAFETY: the name is as long as the helper is told.
-    unsafe {
-        process.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
-        bpf_get_current_comm(process.name.as_mut_ptr().cast(), process.name.len() as u32);
-    }
+    process.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
+    fields::read_program_name(&mut process.name);
 }
 
 /// Refuses a system call with another error than `EPERM`.

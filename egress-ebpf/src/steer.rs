@@ -5,21 +5,14 @@ use aya_ebpf::bindings::bpf_sock_addr;
 use aya_ebpf::macros::cgroup_sock_addr;
 use aya_ebpf::programs::SockAddrContext;
 use egress_common::{
-    Address, DNS_PORT, Endpoint, Origin, OriginKey, Sandbox, Socket, TCP, UDP, cause, flag, flow, mark, route,
+    Address, DNS_PORT, Endpoint, OriginKey, Sandbox, Socket, TCP, UDP, cause, flag, flow, mark, route,
 };
 
-use crate::maps::ORIGINS;
-use crate::sandbox::{Current, Shared, now};
+use crate::origins;
+use crate::sandbox::{Current, Shared};
 use crate::sockets::{PASS, REFUSE, Receiver, note_caller, receiver, refuse_with, storage};
 
 const ECONNREFUSED: i32 = 111;
-
-/// Lets the daemon find out where a steered flow was meant to go.
-#[inline(always)]
-pub fn note_origin(sandbox: Current, socket: &Socket, source_port: u16, token: u32) -> bool {
-    let key = OriginKey { sandbox: sandbox.id, source_port, protocol: socket.target.protocol, token };
-    ORIGINS.set(&key, &Origin { time: now(), target: socket.target, process: socket.process })
-}
 
 macro_rules! hooks {
     ($($hook:ident: $handler:ident, $v6:literal;)*) => {$(
@@ -105,7 +98,7 @@ fn send<const V6: bool>(call: Call<V6>) -> i32 {
     note_caller(&mut socket.process);
     if steer_datagrams(call, sandbox, socket, &call.destination()) {
         // The wall notes it too, but by then another thread may have sent elsewhere on this socket.
-        note_origin(sandbox, socket, call.source_port(), socket.steered_to.address.0[3]);
+        origins::note(sandbox, socket, call.source_port(), socket.steered_to.address.0[3]);
     }
     PASS
 }
@@ -155,7 +148,7 @@ fn disguise<const V6: bool>(call: Call<V6>) -> i32 {
     {
         let (source_port, token) = (call.source_port(), seen.address.0[3]);
         if let Some(origin) =
-            ORIGINS.get(&OriginKey { sandbox: sandbox.id, source_port, protocol: seen.protocol, token })
+            origins::find(&OriginKey { sandbox: sandbox.id, source_port, protocol: seen.protocol, token })
         {
             call.rewrite(&origin.target);
         }

@@ -1,17 +1,14 @@
-//! Unix sockets, where the kernel runs BPF security hooks. A sandbox reaches its own, wherever their
-//! names are, and those that its first process has listed.
-//!
-//! To list a socket, that process connects to it. The hook keeps the socket's cookie and refuses, so the
-//! server notices nothing. The first process never runs the agent's code.
+//! Unix sockets, where the kernel runs BPF security hooks. A sandbox reaches only its own, wherever their
+//! names are. At each path that a rule lists is one of its own, which `egress-run` relays to the server.
 
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_get_socket_cookie;
 use aya_ebpf::macros::lsm_cgroup;
 use aya_ebpf::programs::LsmContext;
-use egress_common::{Endpoint, MAX_UNIX_SOCKETS, Process, cause};
+use egress_common::{Endpoint, Process, cause};
 
-use crate::sandbox::{Current, Shared};
+use crate::sandbox::Current;
 use crate::sockets::{PASS, REFUSE, claim, note_caller, storage};
 
 const AF_UNIX: i32 = 1;
@@ -51,19 +48,8 @@ fn reach(peer: *mut c_void) -> i32 {
     }
     // SAFETY: the verifier checks that the argument is a socket.
     let cookie = unsafe { bpf_get_socket_cookie(peer) };
-    let listed = sandbox.state.unix_sockets.iter().any(|listed| listed.get() == cookie);
     let mut process = Process::default();
     note_caller(&mut process);
-    if u64::from(process.pid) == sandbox.state.init_pid.get() {
-        if !listed {
-            let next = sandbox.state.unix_sockets_listed.add(1) as usize;
-            sandbox.state.unix_sockets[next % MAX_UNIX_SOCKETS].set(cookie);
-        }
-        return REFUSE;
-    }
-    if listed {
-        return PASS;
-    }
     sandbox.deny(cause::UNIX, &Endpoint::default(), &process, cookie);
     REFUSE
 }

@@ -12,11 +12,10 @@ use egress_common::{
     Endpoint, FLOWS_PER_SOCKET, Flow, OriginKey, Process, Socket, cause, event, flag, flow, mark, route,
 };
 
-use crate::maps::ORIGINS;
+use crate::origins;
 use crate::packet::{Packet, RST};
 use crate::sandbox::{Current, Shared, now};
-use crate::sockets::{PASS, REFUSE, Receiver, receiver, storage};
-use crate::steer::note_origin;
+use crate::sockets::{PASS, REFUSE, Receiver, connecting_user, receiver, storage};
 
 /// Stands for a cause where a drop is not worth a report.
 const SILENT: u16 = 0;
@@ -68,6 +67,12 @@ pub fn ingress(context: SkBuffContext) -> i32 {
             return PASS;
         }
         if sandbox.listens_on(packet.to.port) {
+            let user = connecting_user(skb.cast(), &packet.from, &packet.to);
+            if !sandbox.admits(user) {
+                let attempt = Endpoint { port: packet.to.port, ..packet.from };
+                sandbox.deny(cause::LISTEN_USER, &attempt, &Process::default(), user.into());
+                return REFUSE;
+            }
             socket.marks |= mark::EXPOSED;
             return PASS;
         }
@@ -144,7 +149,7 @@ fn classify(skb: *mut __sk_buff, sandbox: Current, socket: &Socket, packet: &Pac
     let token = if packet.is_tcp() { packet.sequence } else { packet.to.address.0[3] };
     match receiver {
         Receiver::Daemon if steered => {
-            note_origin(sandbox, socket, packet.from.port, token).then_some(flow::LOCAL).ok_or(SILENT)
+            origins::note(sandbox, socket, packet.from.port, token).then_some(flow::LOCAL).ok_or(SILENT)
         }
         Receiver::Daemon => {
             let key = OriginKey {
@@ -153,7 +158,7 @@ fn classify(skb: *mut __sk_buff, sandbox: Current, socket: &Socket, packet: &Pac
                 protocol: packet.to.protocol,
                 token,
             };
-            ORIGINS.get(&key).map(|_| flow::LOCAL).ok_or(cause::NO_GRANT)
+            origins::find(&key).map(|_| flow::LOCAL).ok_or(cause::NO_GRANT)
         }
         _ if steered => Err(cause::NO_DAEMON),
         Receiver::Sandbox => Ok(flow::LOCAL),

@@ -59,6 +59,9 @@ pub struct Decision {
     /// A denial that honest clients cause and recover from: recorded, but never alerted on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
+    /// A request or tool call that gets a `close` record when its response ends, as every connection does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub opens_flow: bool,
 }
 
 /// What the sandbox tried.
@@ -156,6 +159,7 @@ reasons! {
     HostMismatch "host_mismatch" "the request is for another host than its connection",
     MalformedRequest "malformed_request" "the request cannot be read in exactly one way",
     InboundNotAllowed "inbound_not_allowed" "`listen` does not open this port",
+    ListenUserNotAllowed "listen_user_not_allowed" "`listen_users` does not list the user who connected",
     UnixSocket "unix_socket" "no rule lists this Unix socket, which is served from outside",
     Registry "registry" "this is a package registry, which needs a rule of its own with an `exception`",
     Expired "expired" "the exception or grant that allowed this has expired",

@@ -13,6 +13,7 @@ mod address;
 mod agent;
 mod budget;
 mod decision;
+mod describe;
 mod destination;
 mod diff;
 mod draft;

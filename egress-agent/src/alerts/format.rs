@@ -1,7 +1,7 @@
 //! The request body that each kind of receiver expects.
 
 use egress_policy::{AlertEvent, AlertFormat};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -11,6 +11,9 @@ use super::notice::{Notice, Severity};
 const MAX_SUMMARY: usize = 1024;
 /// Alertmanager resolves an alert that has no end within minutes; a freeze should last until its thaw.
 const FREEZE_LASTS: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// A thaw is dated back by this much. One that ends in Alertmanager's future is merged into the freeze, whose
+/// later end then wins.
+pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) fn body(format: AlertFormat, notice: &Notice, routing_key: Option<&str>) -> Value {
     match format {
@@ -63,8 +66,11 @@ fn alertmanager(notice: &Notice) -> Value {
         "startsAt": notice.time,
     });
     match notice.event {
-        AlertEvent::Freeze => alert["endsAt"] = json!(notice.time + FREEZE_LASTS),
-        AlertEvent::Thaw => alert["endsAt"] = json!(notice.time),
+        AlertEvent::Freeze => alert["endsAt"] = json!(Timestamp::now() + FREEZE_LASTS),
+        AlertEvent::Thaw => {
+            let end = json!(notice.time - CLOCK_SKEW);
+            (alert["startsAt"], alert["endsAt"]) = (end.clone(), end);
+        }
         _ => {}
     }
     json!([alert])

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! raise ─▶ merge ─▶ notice ─┬─▶ journal
-//!                           └─▶ an outbox for each receiver ─▶ format ─▶ post
+//!                           └─▶ receivers ─▶ an outbox for each ─▶ format ─▶ post
 //! ```
 
 mod defang;
@@ -13,15 +13,17 @@ pub(crate) mod metrics;
 mod notice;
 mod outbox;
 mod post;
+mod queue;
+mod receivers;
 mod targets;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use egress_policy::{Decision, Limit, OnExceed, Outcome, Usage};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -29,8 +31,9 @@ use tokio::sync::{Notify, oneshot};
 use self::merge::{Merged, Merger};
 pub(crate) use self::metrics::{AgentGauges, Metrics, Snapshot};
 use self::notice::{Notice, Severity};
-use self::outbox::Outbox;
+use self::receivers::Receivers;
 pub(crate) use self::targets::Targets;
+use crate::fault::{Fault, Faults};
 use crate::instance::make_folder;
 use crate::wording::Explained;
 
@@ -65,17 +68,23 @@ pub(crate) struct Spending {
 }
 
 impl Alerts {
-    pub(crate) fn start(state_dir: &Path) -> Result<Self> {
+    pub(crate) fn start(state_dir: &Path, faults: &Faults) -> Result<Self> {
         let folder = state_dir.join("alerts");
-        make_folder(&folder, 0o700).with_context(|| format!("making {}", folder.display()))?;
+        if let Err(error) = make_folder(&folder, 0o700) {
+            let message = format!(
+                "{} cannot be made ({error}), so undelivered alerts do not outlast a restart; remove what is in its way",
+                folder.display()
+            );
+            faults.report(Fault { agent: None, file: Some(folder.clone()), message });
+        }
         let inbox = Arc::new(Inbox::default());
-        let dispatch = dispatch(inbox.clone(), folder);
+        let dispatch = dispatch(inbox.clone(), Receivers::new(folder, faults.clone()));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         crate::vital::thread("alerts", move || runtime.block_on(dispatch))?;
         Ok(Self { inbox })
     }
 
-    /// Replaces the receivers. Those that stay keep what they have not yet been sent.
+    /// Replaces the receivers. What has not been delivered is kept, and new receivers get that of those that go.
     pub(crate) fn configure(&self, targets: Targets) {
         self.inbox.put(|work| work.targets = Some(targets));
     }
@@ -122,8 +131,7 @@ impl Inbox {
     }
 }
 
-async fn dispatch(inbox: Arc<Inbox>, folder: PathBuf) {
-    let mut outboxes: Vec<Arc<Outbox>> = Vec::new();
+async fn dispatch(inbox: Arc<Inbox>, mut receivers: Receivers) {
     loop {
         let _ = tokio::time::timeout(Duration::from_secs(1), inbox.changed.notified()).await;
         let (due, targets, flush) = {
@@ -135,17 +143,16 @@ async fn dispatch(inbox: Arc<Inbox>, folder: PathBuf) {
             (work.merger.take_due(Instant::now(), flush.is_some()), work.targets.take(), flush)
         };
         if let Some(targets) = targets {
-            outboxes = outbox::rearrange(outboxes, targets, &folder);
+            receivers.replace(targets);
         }
         let notices: Vec<Notice> = due.iter().map(Notice::new).collect();
-        outboxes.iter().for_each(|outbox| outbox.push(&notices));
+        receivers.push(&notices);
+        receivers.repeat_freezes(Instant::now());
         due.iter().zip(&notices).for_each(|(merged, notice)| journal(merged, notice));
         if let Some(done) = flush {
-            let outboxes = outboxes.clone();
+            let settled = receivers.flush();
             tokio::spawn(async move {
-                for outbox in outboxes {
-                    outbox.settled().await;
-                }
+                settled.await;
                 let _ = done.send(());
             });
         }

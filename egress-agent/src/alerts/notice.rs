@@ -101,6 +101,11 @@ impl Notice {
         !matches!(self.event, AlertEvent::Deny | AlertEvent::Checkpoint)
     }
 
+    /// The agent, if this is a freeze or a thaw.
+    pub(super) fn frozen_or_thawed(&self) -> Option<&str> {
+        self.text("agent").filter(|_| matches!(self.event, AlertEvent::Freeze | AlertEvent::Thaw))
+    }
+
     pub(super) fn text(&self, detail: &str) -> Option<&str> {
         self.details.get(detail)?.as_str()
     }

@@ -1,31 +1,26 @@
-//! What one receiver has yet to take: a bounded queue, mirrored on disk, and the task that empties it.
+//! One receiver's queue, and the task that empties it.
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
-use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::notice::Notice;
 use super::post::{Delivery, post};
-use super::targets::{Target, Targets};
-use crate::instance::replace_file;
+use super::queue::Queue;
+use super::targets::Target;
 
-pub(super) const CAPACITY: usize = 1000;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 pub(super) struct Outbox {
-    file: PathBuf,
     target: Mutex<Arc<Target>>,
-    stored: Mutex<Stored>,
+    queue: Mutex<Queue>,
     pushed: Notify,
     retargeted: Notify,
     /// Whether it is empty or waiting out a failure.
@@ -33,54 +28,21 @@ pub(super) struct Outbox {
     closed: CancellationToken,
 }
 
-/// Gives each target its outbox, and closes the others.
-pub(super) fn rearrange(mut old: Vec<Arc<Outbox>>, targets: Targets, folder: &Path) -> Vec<Arc<Outbox>> {
-    let place = |target: Target| match old.iter().position(|outbox| outbox.target().id == target.id) {
-        Some(index) => {
-            let outbox = old.swap_remove(index);
-            *outbox.target.lock() = Arc::new(target);
-            outbox.retargeted.notify_waiters();
-            outbox
-        }
-        None => Outbox::open(target, folder),
-    };
-    let new = targets.0.into_iter().map(place).collect();
-    old.iter().for_each(|outbox| outbox.close());
-    new
+/// The ids of alerts that the receiver answered with 400 or the like. That may be about the alert, but PagerDuty
+/// also says it of a wrong key, so such an alert only steps aside for the others.
+#[derive(Default)]
+struct Rejections {
+    /// The one that has waited longest comes first.
+    waiting: VecDeque<String>,
+    /// The receiver has since taken another alert, so a second rejection is about these themselves.
+    last_try: Vec<String>,
 }
 
 impl Outbox {
-    pub(super) fn push(&self, notices: &[Notice]) {
-        let target = self.target();
-        let wanted = Vec::from_iter(notices.iter().filter(|notice| target.wants(notice.event)).cloned());
-        if wanted.is_empty() {
-            return;
-        }
-        self.edit(|queue| {
-            queue.extend(wanted);
-            while queue.len() > CAPACITY {
-                queue.remove(queue.iter().position(|notice| !notice.is_page()).unwrap_or(0));
-            }
-        });
-        self.idle.send_replace(false);
-        self.pushed.notify_one();
-    }
-
-    /// Waits until all is delivered, or an attempt has failed.
-    pub(super) async fn settled(&self) {
-        let _ = self.idle.subscribe().wait_for(|idle| *idle).await;
-    }
-
-    fn open(target: Target, folder: &Path) -> Arc<Self> {
-        let file = folder.join(format!("{}.json", target.id));
-        let stored = Stored::read(&file).unwrap_or_else(|error| {
-            tracing::warn!("the undelivered alerts in {} cannot be read: {error:#}", file.display());
-            Stored::EMPTY
-        });
+    pub(super) fn start(target: Target, queue: Queue) -> Arc<Self> {
         let outbox = Arc::new(Self {
-            file,
             target: Mutex::new(Arc::new(target)),
-            stored: Mutex::new(stored),
+            queue: Mutex::new(queue),
             pushed: Notify::new(),
             retargeted: Notify::new(),
             idle: watch::Sender::new(false),
@@ -90,34 +52,86 @@ impl Outbox {
         outbox
     }
 
-    fn close(&self) {
+    /// Takes up new secrets or settings, and tries again at once.
+    pub(super) fn retarget(self: Arc<Self>, target: Target) -> Arc<Self> {
+        *self.target.lock() = Arc::new(target);
+        self.retargeted.notify_waiters();
+        self
+    }
+
+    /// Stops delivery, and returns what is left.
+    pub(super) fn close(&self) -> Queue {
         self.closed.cancel();
-        let left = self.stored.lock().alerts.len();
-        if left > 0 {
-            tracing::warn!(
-                "{left} alerts for {} are dropped: it is no longer a receiver",
-                self.target().host
-            );
-            self.edit(VecDeque::clear);
+        self.queue.lock().clone()
+    }
+
+    pub(super) fn push(&self, notices: &[Notice]) {
+        let target = self.target();
+        let wanted = Vec::from_iter(notices.iter().filter(|notice| target.wants(notice.event)).cloned());
+        if wanted.is_empty() {
+            return;
         }
+        self.edit(|queue| queue.extend(wanted));
+        self.idle.send_replace(false);
+        self.pushed.notify_one();
+    }
+
+    /// Waits until all is delivered, or an attempt has failed.
+    pub(super) async fn settled(&self) {
+        let _ = self.idle.subscribe().wait_for(|idle| *idle).await;
+    }
+
+    pub(super) fn target(&self) -> Arc<Target> {
+        self.target.lock().clone()
+    }
+
+    pub(super) fn edit(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue.lock();
+        change(&mut queue);
+        queue.save();
     }
 
     async fn deliver(self: Arc<Self>) {
-        let mut wait = FIRST_WAIT;
+        let (mut wait, mut rejections) = (FIRST_WAIT, Rejections::default());
+        let (mut target, mut retry_at) = (self.target(), Instant::now());
         loop {
-            let Some(notice) = self.next() else {
+            let retargeted = self.retargeted.notified();
+            if !Arc::ptr_eq(&target, &self.target()) {
+                (target, rejections) = (self.target(), Rejections::default());
+            }
+            let Some((endpoint, notice)) = target.endpoint.as_ref().zip(self.next(&mut rejections)) else {
                 self.idle.send_replace(true);
-                self.pushed.notified().await;
+                tokio::select! {
+                    () = self.pushed.notified() => {}
+                    () = retargeted => {}
+                    () = sleep_until(retry_at), if !rejections.waiting.is_empty() => {
+                        rejections.waiting.pop_front();
+                        wait = LONGEST_WAIT.min(wait * 2);
+                    }
+                }
                 continue;
             };
-            let target = self.target();
-            let host = &target.host;
-            let retargeted = self.retargeted.notified();
-            match post(&target, &notice).await {
-                Delivery::Accepted if wait > FIRST_WAIT => tracing::info!("{host} takes alerts again"),
-                Delivery::Accepted => {}
+            let host = &endpoint.host;
+            match post(endpoint, target.format, &notice).await {
+                Delivery::Accepted => {
+                    if std::mem::replace(&mut wait, FIRST_WAIT) > FIRST_WAIT {
+                        tracing::info!("{host} takes alerts again");
+                    }
+                    rejections.last_try.extend(rejections.waiting.drain(..));
+                    self.finish(&notice);
+                }
+                Delivery::Rejected(status) if rejections.last_try.contains(&notice.id) => {
+                    tracing::error!("{host} answered {status} twice, so this is dropped: {}", notice.summary);
+                    self.edit(|queue| queue.alerts.retain(|queued| queued.id != notice.id));
+                }
                 Delivery::Rejected(status) => {
-                    tracing::error!("{host} answered {status} to: {}", notice.summary)
+                    if wait < LONGEST_WAIT {
+                        tracing::error!(
+                            "{host} answered {status} to an alert, which is kept; check its key and URL"
+                        );
+                    }
+                    rejections.waiting.push_back(notice.id);
+                    retry_at = Instant::now() + wait;
                 }
                 Delivery::Failed { cause, retry_after } => {
                     if wait < LONGEST_WAIT {
@@ -127,57 +141,28 @@ impl Outbox {
                     let pause = wait.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
                     let _ = tokio::time::timeout(pause, retargeted).await;
                     wait = LONGEST_WAIT.min(wait * 2);
-                    continue;
                 }
             }
-            wait = FIRST_WAIT;
-            self.edit(|queue| queue.retain(|waiting| waiting.id != notice.id));
         }
     }
 
-    fn next(&self) -> Option<Notice> {
-        let queue = &self.stored.lock().alerts;
-        queue.iter().find(|notice| notice.is_page()).or(queue.front()).cloned()
+    fn next(&self, rejections: &mut Rejections) -> Option<Notice> {
+        let alerts = &self.queue.lock().alerts;
+        let is_queued = |id: &String| alerts.iter().any(|queued| queued.id == *id);
+        rejections.waiting.retain(is_queued);
+        rejections.last_try.retain(is_queued);
+        let mut ready = alerts.iter().filter(|notice| !rejections.waiting.contains(&notice.id));
+        ready.clone().find(|notice| notice.is_page()).or_else(|| ready.next()).cloned()
     }
 
-    fn target(&self) -> Arc<Target> {
-        self.target.lock().clone()
-    }
-
-    /// A full disk must not stop the alert that says so: the queue then lives in memory alone.
-    fn edit(&self, change: impl FnOnce(&mut VecDeque<Notice>)) {
-        let mut stored = self.stored.lock();
-        change(&mut stored.alerts);
-        if let Err(error) = stored.write(&self.file) {
-            tracing::warn!("undelivered alerts would not outlast a restart: {error:#}");
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    v: u32,
-    alerts: VecDeque<Notice>,
-}
-
-impl Stored {
-    const EMPTY: Self = Self { v: 1, alerts: VecDeque::new() };
-
-    fn read(file: &Path) -> Result<Self> {
-        let stored: Self = match fs::read(file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::EMPTY,
-            content => serde_json::from_slice(&content?)?,
-        };
-        ensure!(stored.v == Self::EMPTY.v, "a later release wrote them");
-        Ok(stored)
-    }
-
-    fn write(&self, file: &Path) -> Result<()> {
-        if !self.alerts.is_empty() {
-            replace_file(file, &serde_json::to_vec(self)?)?;
-        } else if file.exists() {
-            fs::remove_file(file)?;
-        }
-        Ok(())
+    /// A thaw that has overtaken its freeze stays, and is sent again after it, so that the later has the last word.
+    fn finish(&self, sent: &Notice) {
+        self.edit(|queue| {
+            let mut earlier = queue.alerts.iter().take_while(|queued| queued.id != sent.id);
+            let agent = sent.frozen_or_thawed();
+            if agent.is_none() || !earlier.any(|queued| queued.frozen_or_thawed() == agent) {
+                queue.alerts.retain(|queued| queued.id != sent.id);
+            }
+        });
     }
 }

@@ -23,37 +23,45 @@ pub(crate) struct Targets(pub(super) Vec<Target>);
 pub(super) struct Target {
     /// Names its outbox. It stays the same when a secret is replaced within its file.
     pub(super) id: String,
+    pub(super) format: AlertFormat,
+    events: Vec<AlertEvent>,
+    /// `None` while one of its files cannot be used. Its alerts then wait in its outbox.
+    pub(super) endpoint: Option<Endpoint>,
+}
+
+pub(super) struct Endpoint {
     /// Only its host may be shown: the rest is often the secret.
     pub(super) url: Url,
     /// A name, or an address with no brackets.
     pub(super) host: String,
     pub(super) port: u16,
-    pub(super) format: AlertFormat,
     pub(super) routing_key: Option<String>,
     pub(super) authorization: Option<HeaderValue>,
     pub(super) tls: Option<TlsConnector>,
     pub(super) proxy: Option<Proxy>,
-    events: Vec<AlertEvent>,
 }
 
 impl Targets {
-    /// Leaves out, with a fault, each receiver that cannot be used.
+    /// Each receiver that cannot be used gives a fault.
     pub(crate) fn load(policy: &LoadedPolicy) -> (Self, Vec<Fault>) {
         let (mut targets, mut faults) = (Vec::<Target>::new(), Vec::new());
         for (number, setting) in (1..).zip(policy.alerts()) {
-            let mut target = match Target::load(setting, Proxy::of(policy), &policy.files) {
-                Ok(target) => target,
-                Err(error) => {
-                    let message =
-                        format!("entry {number} of `alerts` gets none: {error:#}; mend that and reload");
-                    faults.push(Fault { agent: None, file: None, message });
-                    continue;
-                }
-            };
-            while targets.iter().any(|earlier| earlier.id == target.id) {
-                target.id.push('+');
+            let endpoint = Endpoint::load(setting, Proxy::of(policy), &policy.files).map_err(|error| {
+                let message =
+                    format!("entry {number} of `alerts` gets none: {error:#}; mend that and reload");
+                faults.push(Fault { agent: None, file: None, message });
+            });
+            let identity = serde_json::json!((&setting.webhook, setting.format, &setting.routing_key));
+            let mut id = hex::encode(&Sha256::digest(identity.to_string())[..8]);
+            while targets.iter().any(|earlier| earlier.id == id) {
+                id.push('+');
             }
-            targets.push(target);
+            targets.push(Target {
+                id,
+                format: setting.format,
+                events: setting.events.clone(),
+                endpoint: endpoint.ok(),
+            });
         }
         (Self(targets), faults)
     }
@@ -66,7 +74,9 @@ impl Target {
         self.events.contains(&event)
             || (resolves && event == AlertEvent::Thaw && self.wants(AlertEvent::Freeze))
     }
+}
 
+impl Endpoint {
     fn load(setting: &AlertTarget, proxy: Option<Proxy>, files: &FileAccess) -> Result<Self> {
         let url = Url::parse(&reveal(files, &setting.webhook)?).ok();
         let mut url = url
@@ -79,16 +89,12 @@ impl Target {
         let direct = |proxy: &Proxy| {
             host == "localhost" || proxy.bypasses(HostName::parse(&host).ok().as_ref(), host.parse().ok())
         };
-        let identity = serde_json::to_vec(&(&setting.webhook, setting.format, &setting.routing_key))?;
         Ok(Self {
-            id: hex::encode(&Sha256::digest(identity)[..8]),
             port: url.port_or_known_default().unwrap_or_default(),
-            format: setting.format,
             routing_key: setting.routing_key.as_ref().map(|key| reveal(files, key)).transpose()?,
             authorization: authorization(files, &url, setting.token.as_ref())?,
             tls: (url.scheme() == "https").then(|| connector(files, setting.ca.as_deref())).transpose()?,
             proxy: proxy.filter(|proxy| !direct(proxy)),
-            events: setting.events.clone(),
             host,
             url,
         })

@@ -33,8 +33,12 @@ fn thaw() -> Alert {
     Alert::Thaw { agent: "bot".into(), by: Some("root".into()), why: Some("<!channel> & done".into()) }
 }
 
+fn notice(alert: Alert) -> Notice {
+    Notice::new(&Merged { alert, count: 1, various: false })
+}
+
 fn body(format: AlertFormat, alert: Alert) -> Value {
-    format::body(format, &Notice::new(&Merged { alert, count: 1, various: false }), Some("key"))
+    format::body(format, &notice(alert), Some("key"))
 }
 
 fn targets(entry: &str) -> Result<Targets> {
@@ -61,7 +65,7 @@ impl Receiver {
     }
 
     fn alerts(&self, state: &Path) -> Alerts {
-        let alerts = Alerts::start(state).unwrap();
+        let alerts = Alerts::start(state, &Faults::default()).unwrap();
         alerts.configure(targets(&format!("{{webhook: '{}'}}", self.url)).unwrap());
         alerts
     }
@@ -140,7 +144,7 @@ fn a_thaw_resolves_the_incident_that_its_freeze_opened() {
 }
 
 #[test]
-fn a_failure_is_retried_a_rejection_is_not_and_a_page_goes_first() {
+fn a_failure_is_retried_a_page_goes_first_and_a_rejected_one_steps_aside() {
     let (state, receiver) = (tempfile::tempdir().unwrap(), Receiver::new());
     let alerts = receiver.alerts(state.path());
     alerts.raise(Alert::Deny(Decision { quiet: true, ..denial("quiet.example") }));
@@ -150,6 +154,78 @@ fn a_failure_is_retried_a_rejection_is_not_and_a_page_goes_first() {
     assert_eq!(receiver.answer(400).1["event"], "freeze");
     assert_eq!(receiver.answer(200).1, first);
     assert_eq!(first["host"], "a[.]example");
+
+    // The receiver works, so a second rejection is about the page itself.
+    assert_eq!(receiver.answer(400).1["event"], "freeze");
+    alerts.raise(Alert::Deny(denial("b.example")));
+    assert_eq!(receiver.answer(200).1["host"], "b[.]example");
+}
+
+#[test]
+fn a_page_is_kept_while_the_receiver_rejects_everything_as_for_a_wrong_key() {
+    let (state, receiver) = (tempfile::tempdir().unwrap(), Receiver::new());
+    let alerts = receiver.alerts(state.path());
+    alerts.raise(freeze());
+    let page = receiver.answer(400).1;
+    assert_eq!(receiver.answer(400).1, page);
+    assert_eq!(receiver.answer(202).1, page);
+}
+
+#[test]
+fn a_new_webhook_gets_the_queue_of_the_one_that_it_replaces() {
+    let (state, old, new) = (tempfile::tempdir().unwrap(), Receiver::new(), Receiver::new());
+    let alerts = old.alerts(state.path());
+    alerts.raise(freeze());
+    let page = old.answer(503).1;
+    alerts.configure(targets(&format!("{{webhook: '{}'}}", new.url)).unwrap());
+    assert_eq!(new.answer(200).1, page);
+}
+
+#[test]
+fn retry_after_is_seconds_or_a_date_by_the_receivers_clock() {
+    let wait = |value: &'static str| {
+        let headers = [("retry-after", value), ("date", "Tue, 09 Mar 2027 03:00:00 GMT")];
+        post::retry_after(
+            &headers
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+                .into_iter()
+                .collect(),
+        )
+    };
+    assert_eq!(wait("7"), Some(Duration::from_secs(7)));
+    assert_eq!(wait("Tue, 09 Mar 2027 03:02:00 GMT"), Some(Duration::from_secs(120)));
+    assert_eq!([wait("Tue, 09 Mar 2027 02:00:00 GMT"), wait("soon")], [None, None]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn alertmanager_is_sent_a_freeze_each_minute_until_its_thaw() {
+    let (state, receiver) = (tempfile::tempdir().unwrap(), Receiver::new());
+    let mut receivers = Receivers::new(state.path().into(), Faults::default());
+    receivers.replace(targets(&format!("{{webhook: '{}', format: alertmanager}}", receiver.url)).unwrap());
+    let name = || receiver.answer(200).1[0]["labels"]["alertname"].clone();
+    let minutes = |count: u64| Instant::now() + Duration::from_secs(60 * count);
+
+    receivers.push(&[notice(freeze())]);
+    assert_eq!(name(), "EgressFrozen");
+    receivers.flush().await;
+    receivers.repeat_freezes(minutes(1));
+    assert_eq!(name(), "EgressFrozen");
+
+    receivers.push(&[notice(thaw())]);
+    assert_eq!(name(), "EgressFrozen");
+    receivers.repeat_freezes(minutes(3));
+    receivers.push(&[notice(Alert::Deny(denial("a.example")))]);
+    assert_eq!(name(), "EgressDenied");
+}
+
+#[test]
+fn a_damaged_queue_is_set_aside_with_a_fault() {
+    let (state, faults) = (tempfile::tempdir().unwrap(), Faults::default());
+    let file = state.path().join("hook.json");
+    fs::write(&file, r#"{"v":1,"alerts":[{"#).unwrap();
+    assert!(queue::Queue::open(file.clone(), &faults).alerts.is_empty());
+    assert_eq!(faults.take()[0].file, Some(file));
+    assert!(state.path().join("hook.json.damaged").exists());
 }
 
 #[tokio::test]
@@ -162,24 +238,18 @@ async fn what_was_not_delivered_is_sent_after_a_restart_and_then_forgotten() {
     let alerts = receiver.alerts(state.path());
     assert_eq!(receiver.answer(202).1, page);
     alerts.flush(Duration::from_secs(60)).await;
-    assert_eq!(fs::read_dir(state.path().join("alerts")).unwrap().count(), 0);
+    let files = fs::read_dir(state.path().join("alerts")).unwrap().map(|file| file.unwrap().file_name());
+    assert_eq!(Vec::from_iter(files), ["freezes.json"]);
 }
 
-#[tokio::test]
-async fn a_full_outbox_gives_up_denials_before_pages() {
-    let (state, receiver) = (tempfile::tempdir().unwrap(), Receiver::new());
-    let outboxes = outbox::rearrange(
-        Vec::new(),
-        targets(&format!("{{webhook: '{}'}}", receiver.url)).unwrap(),
-        state.path(),
-    );
-    let alerts = [freeze()].into_iter().chain(vec![Alert::Deny(denial("a.example")); 2 * outbox::CAPACITY]);
-    outboxes[0]
-        .push(&Vec::from_iter(alerts.map(|alert| Notice::new(&Merged { alert, count: 1, various: false }))));
-    let file = fs::read_dir(state.path()).unwrap().next().unwrap().unwrap().path();
-    let kept: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
-    assert_eq!(kept["alerts"].as_array().unwrap().len(), outbox::CAPACITY);
-    assert_eq!(kept["alerts"][0]["event"], "freeze");
+#[test]
+fn a_full_queue_gives_up_denials_before_pages() {
+    let state = tempfile::tempdir().unwrap();
+    let mut queue = queue::Queue::open(state.path().join("hook.json"), &Faults::default());
+    let denials = vec![Alert::Deny(denial("a.example")); 2 * queue::CAPACITY];
+    queue.extend([freeze()].into_iter().chain(denials).map(notice));
+    assert_eq!(queue.alerts.len(), queue::CAPACITY);
+    assert!(queue.alerts[0].is_page());
 }
 
 #[test]
@@ -197,7 +267,7 @@ fn secrets_come_from_files_as_editors_save_them_and_stay_out_of_errors() {
         assert!(error.contains(cause) && !error.contains(&secret), "{error}");
     }
     fs::write(&url, format!("\u{feff}{}\r\n", receiver.url)).unwrap();
-    let alerts = Alerts::start(state.path()).unwrap();
+    let alerts = Alerts::start(state.path(), &Faults::default()).unwrap();
     alerts.configure(targets(&entry).unwrap());
     alerts.raise(thaw());
     let head = receiver.answer(200).0;

@@ -129,7 +129,8 @@ fn answer(
             Err(objection) => Answer::deny(&gate().refuse(objection)),
         }),
         Request::Mcp { server, run, sender, line } => {
-            let gate = Gate::new(session, Server { witness: Witness::Sandbox, name: &server }, caller.clone());
+            let gate =
+                Gate::new(session, Server { witness: Witness::Sandbox, name: &server }, caller.clone());
             let conversation = Conversation { gate, origin: &server, channel: Channel::Stream(&run) };
             reply(&relay(&conversation, sender, &line).unwrap_or_else(|objection| {
                 Relay::Refuse(rpc::error(

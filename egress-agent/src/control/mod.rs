@@ -6,6 +6,7 @@ pub(crate) mod inside;
 mod operator;
 pub(crate) mod protocol;
 pub(crate) mod server;
+pub(crate) mod unix_flows;
 mod wrapper;
 
 use std::os::unix::fs::PermissionsExt;
@@ -32,7 +33,7 @@ pub(crate) fn listen(path: &Path) -> Result<UnixListener> {
     bind().with_context(|| format!("listening at {}", path.display()))
 }
 
-fn line(message: &impl serde::Serialize) -> io::Result<Vec<u8>> {
+pub(crate) fn line(message: &impl serde::Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)

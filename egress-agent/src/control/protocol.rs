@@ -20,7 +20,9 @@ use crate::sandbox::unix_guard::Guard;
 /// Where a sandbox finds what the daemon shares with it. This is on the file system that hides the
 /// cgroup tree, which is the one place where a mount point can be made without touching the host.
 pub(crate) const SHARE_INSIDE: &str = "/sys/fs/cgroup/.egress";
-/// The name of a sandbox's own socket in that folder.
+/// The folders that egress keeps on that file system: the shared one, and one for init's own use.
+pub(crate) const FOLDERS_INSIDE: [&str; 2] = [".egress", ".sandbox"];
+/// The name of a sandbox's own socket in the shared folder.
 pub(crate) const SANDBOX_SOCKET: &str = "socket";
 /// The name of the root certificate in that folder, if the agent has a payload rule or may gain one.
 pub(crate) const GATEWAY_ROOT: &str = "ca.pem";
@@ -28,6 +30,30 @@ pub(crate) const GATEWAY_ROOT: &str = "ca.pem";
 pub(crate) const ROOT_BESIDE_BUNDLE: &str = "egress.pem";
 /// The variables that the command was given for trust and credentials, as `NAME=VALUE` and a NUL each.
 pub(crate) const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
+
+/// The name of the socket, beside the shared folder, on which a wrapper's relay sends [`UnixFlow`]s.
+pub(crate) const UNIX_FLOWS_SOCKET: &str = "unix-flows.sock";
+pub(crate) const MAX_UNIX_SOCKETS: usize = 15;
+/// Connections that one listed socket can have open. Further ones wait to be accepted.
+pub(crate) const MAX_UNIX_CONNECTIONS: usize = 256;
+/// Senders of datagrams that one listed socket can have. One more closes the idlest one's flow.
+pub(crate) const MAX_UNIX_SENDERS: usize = 64;
+
+/// What a relay says about one flow to a listed Unix socket. The daemon answers `Open` and `Spend` with a
+/// line if the relay may go on, and otherwise hangs up.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum UnixFlow {
+    Open {
+        /// An index into [`Plan::unix_sockets`].
+        rule: usize,
+        pid: Option<u32>,
+        process: Option<String>,
+    },
+    Spend(u64),
+    Received(u64),
+    Failed(String),
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -148,6 +174,9 @@ pub(crate) struct Status {
     /// Why the audit log cannot be written, while that is so.
     pub(crate) log_fault: Option<String>,
     pub(crate) agents: Vec<AgentStatus>,
+    /// What guards Unix sockets in a sandbox without `nesting`.
+    #[serde(default)]
+    pub(crate) unix_guard: Option<Guard>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

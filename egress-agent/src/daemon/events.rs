@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use egress_common::{Endpoint, Event, Process, RING_BYTES, TCP, UDP, cause, event};
+use egress_common::{Endpoint, Event, Process, RING_BYTES, TCP, UDP, UNKNOWN_USER, cause, event};
 use egress_policy::{Action, Decision, Protocol, Reason, Refusal};
 
 use super::{Daemon, Session, now};
@@ -82,6 +82,10 @@ impl Reader {
             cause::INBOUND => {
                 attempt.event = Action::Accept;
                 Reason::InboundNotAllowed.into()
+            }
+            cause::LISTEN_USER => {
+                let uid = Some(event.flow as u32).filter(|uid| *uid != UNKNOWN_USER);
+                return session.deny_user(Decision { event: Action::Accept, ..attempt }, uid);
             }
             cause::NO_DAEMON => Reason::DaemonUnavailable.into(),
             cause::CUT => session.check_not_cut().err().unwrap_or(Reason::Frozen).into(),

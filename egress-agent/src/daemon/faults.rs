@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use egress_audit::{Event, inert};
+use egress_audit::{Damage, Event, inert};
 
 use super::Daemon;
 use crate::alerts::Alert;
@@ -23,8 +23,11 @@ impl Daemon {
         self.alerts.raise(Alert::Fault(message));
     }
 
-    /// Reports what has been left in `faults`.
+    /// Reports what has been left in `faults`, and what the log has found wrong with its own files.
     pub(super) fn collect_faults(&self) {
+        for Damage { file, message } in self.recorder.take_damage() {
+            self.fault(None, Some(&file), message);
+        }
         self.faults.take().into_iter().for_each(|fault| self.report(fault));
     }
 }

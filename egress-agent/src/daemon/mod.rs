@@ -17,6 +17,7 @@ pub(crate) mod changes;
 mod events;
 mod faults;
 mod finish;
+mod history;
 mod known;
 mod ledger;
 mod lost;

@@ -95,18 +95,16 @@ impl Daemon {
     }
 
     fn policy_event(&self, policy: &LoadedPolicy, by: Actor, why: Option<String>) -> Event {
-        // At a start, what the last daemon had.
-        let last = || accepted::last(&self.instance, &policy.source.file).ok().flatten().map(Arc::new);
-        let old = self.policy().or_else(last);
+        let old = self.previous_policy();
+        let changes = match &old {
+            Some(old) => policy.changes_from(old),
+            None => policy.agents().flat_map(|agent| agent.changes_from(None)).collect(),
+        };
         Event::Policy {
             policy: policy.hash().into(),
             previous: old.as_ref().map(|old| old.hash().into()),
             file: self.policy_file.iter().map(|file| file.to_string_lossy()).collect(),
-            changes: old
-                .iter()
-                .flat_map(|old| policy.changes_from(old))
-                .map(|change| change.to_string())
-                .collect(),
+            changes: changes.iter().map(ToString::to_string).collect(),
             by,
             why,
         }
@@ -123,6 +121,7 @@ impl Daemon {
                 format!("no copy of the policy was kept: {error:#}; mend that and run: {cure}"),
             );
         }
+        self.note_own_policy(&policy);
         *self.policy.write() = Some(policy);
     }
 }

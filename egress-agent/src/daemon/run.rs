@@ -100,7 +100,8 @@ fn open(instance: Instance, policy: Option<LoadedPolicy>, faults: Faults) -> Res
         make_folder(&folder, mode).with_context(|| format!("making {}", folder.display()))?;
     }
     let mut left = adopt::left_behind(&instance)?;
-    let (recorder, alerts) = (Recorder::open(&instance.state_dir)?, Alerts::start(&instance.state_dir)?);
+    let (recorder, alerts) =
+        (Recorder::open(&instance.state_dir)?, Alerts::start(&instance.state_dir, &faults)?);
     let (kernel, ring) = Kernel::open(&instance.tag(), !left.is_empty())?;
     let daemon: &'static Daemon = Box::leak(Box::new(Daemon {
         inspection: Inspection::new(&instance, &faults),

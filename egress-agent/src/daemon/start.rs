@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use egress_audit::Event;
-use egress_common::{Binding, MAX_UNIX_SOCKETS};
+use egress_common::Binding;
 use egress_policy::{Agent, Mode, Network};
 
 use super::changes::actor;
 use super::session::{Rules, Spec};
 use super::{Daemon, Session, accepted};
 use crate::control::Peer;
-use crate::control::protocol::{Plan, Start};
+use crate::control::protocol::{MAX_UNIX_SOCKETS, Plan, Start};
+use crate::inspect::Inspection;
 use crate::instance::DEFAULT_STATE_DIR;
 use crate::kernel::cgroup::Cgroup;
 use crate::kernel::process::{NetworkNamespace, field, pid_of};
@@ -49,12 +50,11 @@ impl Daemon {
         let (agent, mut warnings) = agent.with_overrides(&overrides)?;
         self.note_run(agent.name(), brought.as_deref(), overrides);
         if let Some(policy) = if from_daemon { self.policy() } else { brought.clone() } {
-            self.inspection.check(&agent, &policy.files).map_err(|fault| anyhow!(fault.message))?;
+            Inspection::check_files(&agent, &policy.files).map_err(|fault| anyhow!(fault.message))?;
         }
         ensure!(
-            agent.unix_sockets().len() < MAX_UNIX_SOCKETS,
-            "at most {} Unix sockets can be listed",
-            MAX_UNIX_SOCKETS - 1
+            agent.unix_sockets().len() <= MAX_UNIX_SOCKETS,
+            "at most {MAX_UNIX_SOCKETS} Unix sockets can be listed"
         );
         warnings.extend(warnings_of(&agent, brought.as_deref()));
         let account = self.account(agent.name())?;
@@ -90,12 +90,15 @@ impl Daemon {
         let prepared = session.create().and_then(|()| {
             let may_change = from_daemon || would_inspect_a_grant(&agent);
             crate::gateway::payload::prepare(&self.ca, &session.agent(), session.uid, may_change, &mut plan)?;
-            self.recorder.write(&start_event(&session, peer)).context("the audit log cannot take the record")
+            self.record_change(&session, &agent, actor(peer.person()))
+                .and_then(|()| self.recorder.write(&start_event(&session, peer)))
+                .context("the audit log cannot take the record")
         });
         if let Err(error) = prepared {
             session.remove();
             return Err(error);
         }
+        self.record_rules(&session.agent(), Some(&session.id));
         self.sessions.write().insert(binding.id, session.clone());
         Ok(Some((session, plan)))
     }
@@ -109,7 +112,7 @@ impl Daemon {
         Ok(policy)
     }
 
-    fn guard(&self, nesting: bool) -> Guard {
+    pub(super) fn guard(&self, nesting: bool) -> Guard {
         Guard::best(self.kernel.guards_unix_sockets(), nesting)
     }
 
@@ -224,6 +227,7 @@ impl Session {
         self.apply_rules()?;
         crate::gateway::open(self, network)?;
         crate::control::server::serve_inside(self)?;
+        crate::control::unix_flows::serve(self)?;
         let ledger = self.account.ledger.lock();
         if ledger.stop.is_none() {
             // The last daemon may have died in the middle of a thaw.

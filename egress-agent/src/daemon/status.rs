@@ -21,6 +21,7 @@ impl Daemon {
         Status {
             log_fault: self.recorder.fault(),
             agents: visible.filter_map(|agent| self.agent_status(&agent)).collect(),
+            unix_guard: Some(self.guard(false)),
         }
     }
 
@@ -51,7 +52,7 @@ impl Daemon {
     }
 
     pub(super) fn gauges(&self) -> Snapshot {
-        let Status { log_fault, agents } = self.status(0);
+        let Status { log_fault, agents, .. } = self.status(0);
         let gauges = |agent: AgentStatus| AgentGauges {
             stopped: agent.why.is_some(),
             sandboxes: agent.sandboxes.len(),

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use egress_common::Origin;
 use sd_notify::NotifyState;
 use tokio::runtime::Handle;
 
@@ -12,10 +11,9 @@ use super::trust::TrustFiles;
 use crate::alerts::Alert;
 use crate::control::protocol::Reply;
 use crate::gateway::UDP_IDLE;
-use crate::kernel::{boot_time, heap};
+use crate::kernel::heap;
 
 const TICK: Duration = Duration::from_millis(250);
-const MAX_ORIGINS: usize = 16_384;
 const PER_SECOND: u64 = 4;
 /// About what a record takes on the disk, its index entry included.
 const RECORD_BYTES: u64 = 512;
@@ -32,11 +30,15 @@ pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
         daemon.tend_sandboxes(count);
         daemon.collect_faults();
         if count.is_multiple_of(PER_SECOND) {
+            daemon.record_all_rules();
             // Through the runtime, so that the watchdog covers both it and this thread.
             runtime.spawn(async { sd_notify::notify(&[NotifyState::Watchdog]) });
         }
         if count.is_multiple_of(2 * PER_SECOND) {
-            daemon.sweep_origins();
+            daemon
+                .kernel
+                .origins
+                .sweep(UDP_IDLE, |id| daemon.sessions.read().get(&id).map(|session| session.slot));
         }
         if count > 3 * PER_SECOND {
             daemon.leave_if_idle();
@@ -103,19 +105,6 @@ impl Daemon {
             crate::gateway::follow_listeners(session);
             if count.is_multiple_of(PER_SECOND) {
                 session.flush_denials(false);
-            }
-        }
-    }
-
-    /// The kernel notes where each steered datagram was going, and only ever drops the oldest note for a new one.
-    fn sweep_origins(&self) {
-        let origins = &self.kernel.origins;
-        // A listing starts again if its place is evicted.
-        for key in origins.keys().take(MAX_ORIGINS).collect::<Vec<_>>() {
-            let is_old =
-                |origin: Origin| Duration::from_nanos(boot_time().saturating_sub(origin.time)) > UDP_IDLE;
-            if !self.sessions.read().contains_key(&key.sandbox) || origins.get(&key).is_some_and(is_old) {
-                origins.remove(&key);
             }
         }
     }

@@ -15,6 +15,7 @@ use super::listeners::{bind_tcp, loopback};
 use super::relay::{Ends, reset, until_revoked};
 use crate::control::protocol::Reply;
 use crate::daemon::Session;
+use crate::kernel::diag::Diag;
 
 /// With `listen: auto`. Lower ports are root's to give.
 const FIRST_AUTOMATIC: u16 = 1024;
@@ -84,10 +85,26 @@ async fn carry(session: Arc<Session>, visitor: TcpStream, from: SocketAddr, port
         super::limit::deny(&session, attempt);
         return reset(&visitor);
     };
+    let Some(user) = admit(&session, &visitor, &attempt).await else { return reset(&visitor) };
     // A connection that finds no server spends nothing.
     let Ok(server) = connect_inside(&session, port).await else { return reset(&visitor) };
-    let Ok(flow) = session.open_inbound(attempt) else { return reset(&visitor) };
+    let Ok(flow) = session.open_inbound(attempt, user) else { return reset(&visitor) };
     until_revoked(&flow, &visitor, Ends::new(&session, &flow, &server, &visitor).carry(Vec::new())).await;
+}
+
+/// The user who connected, as far as the kernel can tell. `None` if that user is refused, which is then on record.
+async fn admit(session: &Arc<Session>, visitor: &TcpStream, attempt: &Decision) -> Option<Option<u32>> {
+    let (from, to) = (visitor.peer_addr().ok()?, visitor.local_addr().ok()?);
+    let (session, attempt) = (session.clone(), attempt.clone());
+    let judge = move || {
+        let user = Diag::open().ok().and_then(|mut sockets| sockets.owner(from, to));
+        if session.admits(user) {
+            return Some(user);
+        }
+        session.deny_user(attempt, user);
+        None
+    };
+    tokio::task::spawn_blocking(judge).await.ok()?
 }
 
 async fn connect_inside(session: &Arc<Session>, port: u16) -> anyhow::Result<TcpStream> {

@@ -98,7 +98,7 @@ fn origin(session: &Session, protocol: u8, source_port: u16, token: u32) -> Opti
     let key = OriginKey { sandbox: session.spec.kernel_id, source_port, protocol: protocol.into(), token };
     let origins = &session.daemon.kernel.origins;
     if protocol == TCP {
-        return origins.take(&key);
+        return origins.take(&key, session.slot);
     }
     origins.get(&key).filter(|origin| boot_time().saturating_sub(origin.time) < ORIGIN_LIFETIME)
 }

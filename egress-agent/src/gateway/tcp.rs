@@ -119,7 +119,9 @@ async fn connection(
             Ok(Err(reason)) => Some(reason.into()),
             // Browsers open connections that they may never use. On another port, the client is more likely
             // waiting for a server that speaks first.
-            Err(_) => Some(Refusal { quiet: read.is_empty() && is_web_port, ..Reason::HandshakeTimeout.into() }),
+            Err(_) => {
+                Some(Refusal { quiet: read.is_empty() && is_web_port, ..Reason::HandshakeTimeout.into() })
+            }
         };
         if !is_web_port && refusal.as_ref().is_some_and(is_about_the_opening) {
             attempt.detail = Some("for another protocol than HTTP, give the rule `check: address`".into());

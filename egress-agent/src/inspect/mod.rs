@@ -85,12 +85,13 @@ impl Inspection {
 
     /// Whether a sandbox of the agent would have all that it needs.
     pub(crate) fn check(&self, agent: &Agent, files: &FileAccess) -> Result<(), Fault> {
-        let fault = |file: Option<&Path>, error: anyhow::Error| Fault {
-            agent: Some(agent.name().into()),
-            file: file.map(Into::into),
-            message: format!("agent `{}` cannot start until this is mended: {error:#}", agent.name()),
-        };
-        self.inspector(agent, files).map_err(|error| fault(agent.rego(), error))?;
+        self.inspector(agent, files).map_err(|error| cannot_start(agent, agent.rego(), &error))?;
+        Self::check_files(agent, files)
+    }
+
+    /// The part of [`Inspection::check`] that making an [`Inspector`] leaves out.
+    pub(crate) fn check_files(agent: &Agent, files: &FileAccess) -> Result<(), Fault> {
+        let fault = |file, error| cannot_start(agent, file, &error);
         let authorities: BTreeSet<_> =
             agent.allow_rules().filter_map(|rule| rule.payload().ca.as_deref()).collect();
         for ca in authorities {
@@ -101,6 +102,14 @@ impl Inspection {
                 .map(drop)
                 .map_err(|error| fault(Some(&credential.file), error))
         })
+    }
+}
+
+fn cannot_start(agent: &Agent, file: Option<&Path>, error: &anyhow::Error) -> Fault {
+    Fault {
+        agent: Some(agent.name().into()),
+        file: file.map(Into::into),
+        message: format!("agent `{}` cannot start until this is mended: {error:#}", agent.name()),
     }
 }
 

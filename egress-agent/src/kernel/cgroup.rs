@@ -33,12 +33,26 @@ impl Cgroup {
         Ok(Self(own.into()))
     }
 
-    pub(crate) fn child(&self, name: &str) -> Self {
+    pub(crate) fn child(&self, name: impl AsRef<Path>) -> Self {
         Self(self.0.join(name))
     }
 
     pub(crate) fn for_sandbox(&self, session: &str) -> Self {
-        self.child(&format!("egress-{session}"))
+        self.child(Self::sandbox_name(session))
+    }
+
+    pub(crate) fn sandbox_name(session: &str) -> String {
+        format!("egress-{session}")
+    }
+
+    /// Whether it, or a cgroup above it, limits memory or CPU.
+    pub(crate) fn is_limited(&self) -> bool {
+        self.path().is_ok_and(|path| !super::limits::tightest(&path).is_empty())
+    }
+
+    /// The name of the cgroup at the top of the tree that holds this one.
+    pub(crate) fn top(&self) -> Option<&OsStr> {
+        self.0.iter().next()
     }
 
     pub(crate) fn contains(&self, other: &Self) -> bool {

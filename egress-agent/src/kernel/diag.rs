@@ -13,6 +13,12 @@ const ANY_STATE: u32 = u32::MAX;
 
 pub(crate) struct Diag(Netlink);
 
+/// Parts of an `inet_diag_msg`.
+struct Found {
+    cookie: [u8; 8],
+    owner: Option<u32>,
+}
+
 impl Diag {
     pub(crate) fn open() -> io::Result<Self> {
         Netlink::open(libc::NETLINK_SOCK_DIAG).map(Self)
@@ -30,23 +36,29 @@ impl Diag {
 
     /// Aborts a TCP connection, so that its sender gets an error where a drop would leave it hanging.
     pub(crate) fn destroy(&mut self, local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
-        let octets = |address: SocketAddr| match address.ip() {
-            IpAddr::V4(v4) => [&v4.octets()[..], &[0; 12]].concat(),
-            IpAddr::V6(v6) => v6.octets().to_vec(),
-        };
-        let ends =
-            [&local.port().to_be_bytes()[..], &peer.port().to_be_bytes(), &octets(local), &octets(peer)]
-                .concat();
-        let family = if peer.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-        // With the connection gone, destroying by address would hit a listener on the same port.
-        let mut found = None;
-        self.0.ask(BY_FAMILY, libc::NLM_F_ACK, &tcp_request(family, ANY_STATE, &ends), |socket| {
-            found =
-                bytes_at::<8>(socket, 44).filter(|_| bytes_at(socket, 6) == Some(peer.port().to_be_bytes()));
-        })?;
-        let mut request = tcp_request(family, ANY_STATE, &ends);
-        request[48..].copy_from_slice(&found.ok_or(io::ErrorKind::NotFound)?);
+        let socket = self.find(local, peer)?;
+        let mut request = connection_request(local, peer);
+        request[48..].copy_from_slice(&socket.cookie);
         self.0.ask(DESTROY, libc::NLM_F_ACK, &request, |_| ())
+    }
+
+    /// The user who has the `local` end of a TCP connection open.
+    pub(crate) fn owner(&mut self, local: SocketAddr, peer: SocketAddr) -> Option<u32> {
+        self.find(local, peer).ok()?.owner
+    }
+
+    fn find(&mut self, local: SocketAddr, peer: SocketAddr) -> io::Result<Found> {
+        let mut found = None;
+        self.0.ask(BY_FAMILY, libc::NLM_F_ACK, &connection_request(local, peer), |socket| {
+            // With the connection gone, the kernel answers with a listener on the same port.
+            if bytes_at(socket, 6) == Some(peer.port().to_be_bytes()) {
+                // A socket that its process has closed has no inode, and is reported as root's.
+                let is_open = bytes_at(socket, 68) != Some([0; 4]);
+                let owner = bytes_at(socket, 64).filter(|_| is_open).map(u32::from_ne_bytes);
+                found = bytes_at(socket, 44).map(|cookie| Found { cookie, owner });
+            }
+        })?;
+        Ok(found.ok_or(io::ErrorKind::NotFound)?)
     }
 
     /// The names of bound Unix sockets, by cookie. An abstract name starts with `@`.
@@ -60,6 +72,16 @@ impl Diag {
         let _ = self.0.ask(BY_FAMILY, libc::NLM_F_DUMP, words.map(u32::to_ne_bytes).as_flattened(), note);
         names
     }
+}
+
+fn connection_request(local: SocketAddr, peer: SocketAddr) -> Vec<u8> {
+    let octets = |address: SocketAddr| match address.ip() {
+        IpAddr::V4(v4) => [&v4.octets()[..], &[0; 12]].concat(),
+        IpAddr::V6(v6) => v6.octets().to_vec(),
+    };
+    let ends =
+        [&local.port().to_be_bytes()[..], &peer.port().to_be_bytes(), &octets(local), &octets(peer)].concat();
+    tcp_request(if peer.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }, ANY_STATE, &ends)
 }
 
 /// `inet_diag_req_v2`, with any interface and any cookie.

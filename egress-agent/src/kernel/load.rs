@@ -12,6 +12,7 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
+use super::btf::KernelTypes;
 use super::cgroup::Cgroup;
 use super::sys;
 
@@ -138,8 +139,13 @@ pub(crate) fn try_security_programs() -> Result<()> {
 }
 
 fn open_object(debug: bool) -> Result<Ebpf> {
+    let types = KernelTypes::read();
+    let offset = |structure, field| types.offset(structure, field).unwrap_or(0);
     Ok(EbpfLoader::new()
         .btf(None)
+        .override_global("TASK_GROUP_LEADER", &offset("task_struct", "group_leader"), true)
+        .override_global("TASK_COMM", &offset("task_struct", "comm"), true)
+        .override_global("SOCK_UID", &offset("sock", "sk_uid"), true)
         .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
         .load(aya::include_bytes_aligned!("egress.bpf.o"))?)
 }

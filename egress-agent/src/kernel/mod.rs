@@ -10,11 +10,14 @@
 //! cgroup does, whatever happens to the daemon. An empty anchor cgroup holds them too, and is where the
 //! next daemon finds the maps.
 
+mod btf;
 pub(crate) mod cgroup;
 pub(crate) mod diag;
 pub(crate) mod heap;
+pub(crate) mod limits;
 mod load;
 pub(crate) mod netlink;
+mod origins;
 pub(crate) mod process;
 mod ring;
 mod sampled;
@@ -27,14 +30,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use egress_common::{
-    Binding, Grant, GrantKey, LAYOUT, MAX_AGENTS, MAX_SANDBOXES, Meter, Origin, OriginKey, Sandbox, Socket,
-    mark,
+    Binding, Grant, GrantKey, LAYOUT, MAX_AGENTS, MAX_SANDBOXES, Meter, Sandbox, Socket, mark,
 };
 use nix::time::{ClockId, clock_gettime};
 
 use cgroup::Cgroup;
 use load::{Hook, Loaded};
 pub(crate) use load::{runs_security_hooks, try_security_programs};
+use origins::Origins;
 pub(crate) use ring::Ring;
 pub(crate) use sampled::Sampled;
 use sys::Table;
@@ -43,7 +46,7 @@ pub(crate) struct Kernel {
     pub(crate) sandboxes: &'static [Sandbox],
     pub(crate) meters: &'static [Meter],
     pub(crate) grants: Table<GrantKey, Grant>,
-    pub(crate) origins: Table<OriginKey, Origin>,
+    pub(crate) origins: Origins,
     /// Whether the maps are a dead daemon's, with its counters still in them.
     pub(crate) adopted: bool,
     bindings: Table<u64, Binding>,
@@ -56,7 +59,7 @@ impl Kernel {
     /// Takes over what the instance's last daemon left, if that has sandboxes or `described` says that it had
     /// some. Otherwise loads afresh.
     pub(crate) fn open(instance: &str, described: bool) -> Result<(Self, Ring)> {
-        let anchor = Cgroup::root()?.child(&format!("egress-anchor-{instance}-v{LAYOUT}"));
+        let anchor = Cgroup::root()?.child(format!("egress-anchor-{instance}-v{LAYOUT}"));
         if anchor.exists() {
             match Loaded::attached_to(&anchor).and_then(|left| Self::with(left, anchor.clone(), true)) {
                 left if described => return left.context("adopting the last daemon's kernel programs"),
@@ -74,7 +77,10 @@ impl Kernel {
             sandboxes: sys::share(loaded.map("SANDBOXES")?, MAX_SANDBOXES)?,
             meters: sys::share(loaded.map("METERS")?, MAX_AGENTS)?,
             grants: Table::new(loaded.map("GRANTS")?),
-            origins: Table::new(loaded.map("ORIGINS")?),
+            origins: Origins {
+                own: loaded.map("OWN_ORIGINS").ok().map(Table::new),
+                shared: Table::new(loaded.map("ORIGINS")?),
+            },
             bindings: Table::new(loaded.map("BINDINGS")?),
             sockets: Table::new(loaded.map("SOCKETS")?),
             programs: std::mem::take(&mut loaded.programs),

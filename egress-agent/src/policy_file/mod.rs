@@ -48,13 +48,6 @@ pub(crate) fn read(path: &Path) -> Result<(Policy, String)> {
     Ok((loaded.policy, loaded.source.text))
 }
 
-#[cfg(test)]
-pub(crate) fn parse(file: &str, text: &str) -> Result<Policy, PolicyError> {
-    let source =
-        PolicyFile { file: file.into(), text: text.into(), owner: Owner::default(), rego: BTreeMap::new() };
-    Ok(source.load_with(FileAccess::default())?.policy)
-}
-
 impl PolicyFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let unreadable = || format!("cannot read the policy {}", path.display());

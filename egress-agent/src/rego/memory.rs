@@ -52,7 +52,8 @@ const COSTS: &[(&str, Cost)] = &[
         (((call.number(1) - call.number(0)).abs() / step + 1.0) * size_of::<Value>() as f64) as usize
     }),
     ("net.cidr_expand", |call| {
-        let bits = call.text(0).parse::<ipnet::IpNet>().map_or(0, |net| net.max_prefix_len() - net.prefix_len());
+        let bits =
+            call.text(0).parse::<ipnet::IpNet>().map_or(0, |net| net.max_prefix_len() - net.prefix_len());
         (2 * MEMBER) << bits.min(32)
     }),
     ("bits.lsh", |call| call.number(1) as usize),
@@ -68,7 +69,9 @@ const COSTS: &[(&str, Cost)] = &[
         |call| MEMBER * call.args.iter().map(members).sum::<usize>(),
     ),
     ("array.slice", |call| MEMBER * members(&call.args[0]).min((call.number(2) - call.number(1)) as usize)),
-    ("union intersection object.union_n", |call| MEMBER * children(&call.args[0]).map(members).sum::<usize>()),
+    ("union intersection object.union_n", |call| {
+        MEMBER * children(&call.args[0]).map(members).sum::<usize>()
+    }),
 ];
 
 /// The functions of [`COSTS`] that one policy may call.
@@ -96,9 +99,13 @@ impl Metered {
     pub(super) fn for_policy(source: &str) -> Result<Metered> {
         let all = COSTS.iter().flat_map(|(names, cost)| names.split(' ').map(|name| (name, *cost)));
         // By the last word, as `json["unmarshal"]` is a call too.
-        let functions = all.filter(|(name, _)| name.rsplit('.').next().is_some_and(|word| source.contains(word)));
+        let functions =
+            all.filter(|(name, _)| name.rsplit('.').next().is_some_and(|word| source.contains(word)));
         let source = Source::from_contents("built-in".into(), " ".into())?;
-        Ok(Metered { functions: functions.collect(), nowhere: Span { source, line: 1, col: 1, start: 0, end: 0 } })
+        Ok(Metered {
+            functions: functions.collect(),
+            nowhere: Span { source, line: 1, col: 1, start: 0, end: 0 },
+        })
     }
 
     /// Gives the engine one evaluation's worth of memory.
@@ -107,7 +114,9 @@ impl Metered {
         for &(name, cost) in &self.functions {
             let Some(&(_, arity)) = BUILTINS.get(name) else { bail!("the engine has no `{name}`") };
             let (usage, nowhere) = (usage.clone(), self.nowhere.clone());
-            let metered = move |args: Vec<Value>| usage.lock().run(name, cost, &Call { args: &args, nowhere: &nowhere });
+            let metered = move |args: Vec<Value>| {
+                usage.lock().run(name, cost, &Call { args: &args, nowhere: &nowhere })
+            };
             engine.add_extension(name.into(), arity, Box::new(metered))?;
         }
         Ok(())
@@ -124,7 +133,9 @@ impl Usage {
         let used = self.bytes + self.long_strings.iter().map(|string| string.len()).sum::<usize>();
         let most = cost(call);
         if most > MEMORY_LIMIT.saturating_sub(used) {
-            return Err(LimitError::MemoryLimitExceeded { usage: used as u64, limit: MEMORY_LIMIT as u64 }.into());
+            return Err(
+                LimitError::MemoryLimitExceeded { usage: used as u64, limit: MEMORY_LIMIT as u64 }.into()
+            );
         }
         let result = call.builtin(name, call.args)?;
         match &result {

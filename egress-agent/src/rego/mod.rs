@@ -98,7 +98,8 @@ impl Rego {
         now: u64,
     ) -> Result<(), Objection> {
         let Some(outcome) = self.evaluate(&self.input(question, session, usage, now)) else {
-            let mut busy = Objection::new(Reason::SandboxLimit, "the machine is too busy to run Rego; try again");
+            let mut busy =
+                Objection::new(Reason::SandboxLimit, "the machine is too busy to run Rego; try again");
             busy.refusal.quiet = true;
             return Err(busy);
         };
@@ -107,7 +108,9 @@ impl Rego {
             Ok(Value::Bool(false)) => "`allow` is false".into(),
             Ok(Value::Undefined) => "`allow` is undefined".into(),
             Ok(_) => "`allow` is neither true nor false".into(),
-            Err(error) if is_timeout(&error) => format!("it ran past the limit of {} ms", TIME_LIMIT.as_millis()),
+            Err(error) if is_timeout(&error) => {
+                format!("it ran past the limit of {} ms", TIME_LIMIT.as_millis())
+            }
             Err(error) if matches!(limit_of(&error), Some(LimitError::MemoryLimitExceeded { .. })) => {
                 format!("it would take more than the limit of {} MiB", MEMORY_LIMIT >> 20)
             }
@@ -125,9 +128,11 @@ impl Rego {
         let (start, mut limit) = (Instant::now(), TIME_LIMIT);
         loop {
             let (mut engine, before) = (self.engine.clone(), processor_time());
-            engine.set_execution_timer_config(ExecutionTimerConfig { limit, check_interval: NonZeroU32::MIN });
+            engine
+                .set_execution_timer_config(ExecutionTimerConfig { limit, check_interval: NonZeroU32::MIN });
             engine.set_input(input.clone());
-            let outcome = self.metered.install(&mut engine).and_then(|()| engine.eval_rule(ENTRY_RULE.into()));
+            let outcome =
+                self.metered.install(&mut engine).and_then(|()| engine.eval_rule(ENTRY_RULE.into()));
             if !outcome.as_ref().is_err_and(is_timeout) {
                 return Some(outcome);
             }

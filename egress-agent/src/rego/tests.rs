@@ -11,8 +11,9 @@ agents:
 fn load(source: &str) -> Result<Rego, PolicyError> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("bot.rego"), source).unwrap();
-    let policy =
-        crate::policy_file::parse(folder.path().join("policy.yaml").to_str().unwrap(), SETTINGS).unwrap();
+    let file = folder.path().join("policy.yaml");
+    std::fs::write(&file, SETTINGS).unwrap();
+    let (policy, _) = crate::policy_file::read(&file).unwrap();
     Rego::of(policy.agent(None).unwrap()).map(Option::unwrap)
 }
 
@@ -85,7 +86,11 @@ fn a_function_that_would_take_too_much_memory_is_refused_before_it_runs() {
         ("units.parse(input.body)", "1e999999999K"),
         ("[trim_space(input.body) | some _ in numbers.range(1, 100)]", &letters),
     ] {
-        assert_eq!(ask_about(rule, body), Err("it would take more than the limit of 256 MiB".into()), "{rule}");
+        assert_eq!(
+            ask_about(rule, body),
+            Err("it would take more than the limit of 256 MiB".into()),
+            "{rule}"
+        );
     }
 }
 

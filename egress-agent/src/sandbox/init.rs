@@ -3,7 +3,8 @@
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -12,11 +13,12 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
-use super::unix_guard::{self, Guard};
+use super::own_sockets::Wanted;
+use super::terminal::{BACKGROUND_SIGNALS, FOREGROUND_SIGNALS};
 use super::{
     CANNOT_EXECUTE, NOT_FOUND, Options, SET_UP_FAILED, mounts, network, notify, roots, seccomp, secrets, sys,
 };
@@ -26,7 +28,10 @@ use crate::control::protocol::{Plan, SANDBOX_SOCKET, SHARE_INSIDE};
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToInit {
     Go,
+    /// For the command.
     Signal(i32),
+    /// For the command and all of the process group that init leads.
+    SignalGroup(i32),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,13 +43,17 @@ pub(super) enum FromInit {
     },
     /// The command stopped or ended, with this status from `waitpid`.
     Status(i32),
+    /// The process group that init leads has had this signal, from the terminal or from inside.
+    GroupSignal(i32),
 }
 
 pub(super) struct Init<'a> {
     pub(super) options: &'a Options,
     pub(super) plan: &'a Plan,
     pub(super) identity: &'a Identity,
-    pub(super) notify: Option<&'a notify::Relay>,
+    pub(super) own_sockets: &'a Wanted,
+    /// Where those go to the wrapper.
+    pub(super) handover: UnixStream,
     /// The one that the wrapper was started with.
     pub(super) signal_mask: SigSet,
     pub(super) host_sockets: String,
@@ -55,10 +64,8 @@ impl Init<'_> {
     pub(super) fn run(mut self) -> ! {
         let last_word = match self.prepare() {
             Err(error) => FromInit::Failed { code: SET_UP_FAILED, message: format!("{error:#}") },
-            Ok((mut command, followed)) => match command.spawn() {
-                Ok(child) => {
-                    FromInit::Status(self.watch(child.id() as i32, &followed).unwrap_or(libc::SIGKILL))
-                }
+            Ok(mut command) => match command.spawn() {
+                Ok(child) => FromInit::Status(self.watch(child.id() as i32).unwrap_or(libc::SIGKILL)),
                 Err(error) => FromInit::Failed {
                     code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE },
                     message: format!("cannot run `{}`: {error}", command.get_program().display()),
@@ -69,14 +76,11 @@ impl Init<'_> {
         sys::exit_now(0)
     }
 
-    fn prepare(&mut self) -> Result<(Command, Vec<PathBuf>)> {
+    fn prepare(&mut self) -> Result<Command> {
         let Self { options, plan, identity, .. } = *self;
         // Among what goes is the wrapper's connection to the daemon.
-        let own = [Some(self.channel.as_fd()), self.notify.map(AsFd::as_fd)]
-            .into_iter()
-            .flatten()
-            .map(|fd| fd.as_raw_fd());
-        sys::close_all_but(&own.chain(options.keep_fd.iter().copied()).collect::<Vec<_>>())?;
+        let own = [self.channel.as_fd().as_raw_fd(), self.handover.as_raw_fd()];
+        sys::close_all_but(&[&own, &options.keep_fd[..]].concat())?;
         if !identity.from_root {
             identity.map_into_namespace()?;
         }
@@ -90,12 +94,11 @@ impl Init<'_> {
         // The daemon puts up the wall meanwhile.
         mounts::detach_from_host()?;
         let guard = plan.unix_guard;
-        guard.mask(plan, identity.uid.as_raw(), &self.host_sockets)?;
+        guard.mask(&self.own_sockets.listed, identity.uid.as_raw(), &self.host_sockets)?;
         snapshots.iter().try_for_each(secrets::Snapshot::take)?;
         mounts::build(plan, identity)?;
-        let notify =
-            self.notify.map(notify::Relay::bind_inside).transpose().context("making the notify socket")?;
         let variables = roots::variables(plan)?;
+        self.own_sockets.make(&self.handover)?;
         mounts::seal()?;
         identity.assume()?;
         // After the change of user, which clears it. A wrapper that is dead already sends no `Go`.
@@ -107,40 +110,69 @@ impl Init<'_> {
         let mut command = Command::new(&options.command[0]);
         command.args(&options.command[1..]).envs(identity.environment.iter().cloned()).envs(variables);
         command.env("EGRESS_SOCKET", Path::new(SHARE_INSIDE).join(SANDBOX_SOCKET));
-        if let Some(path) = notify {
-            if guard == Guard::Bpf {
-                unix_guard::list(&path);
-            }
-            command.env("NOTIFY_SOCKET", path).env_remove("WATCHDOG_PID");
+        if self.own_sockets.notify {
+            command.env("NOTIFY_SOCKET", notify::path_inside()).env_remove("WATCHDOG_PID");
         }
         sys::start_with_mask(&mut command, self.signal_mask);
-        Ok((command, guard.followed(plan, identity.uid.as_raw())))
+        Ok(command)
     }
 
     /// Returns the command's status once it ends.
-    fn watch(&mut self, command: i32, followed: &[PathBuf]) -> Result<i32> {
+    fn watch(&mut self, command: i32) -> Result<i32> {
         // Whoever reads the command's output must see it end when the command closes it.
         super::descriptors::let_go(&[&[0, 1, 2], &self.options.keep_fd[..]].concat());
-        let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
-        let timeout = if followed.is_empty() { PollTimeout::NONE } else { PollTimeout::from(500_u16) };
+        let mut watched = SigSet::from(Signal::SIGCHLD);
+        if getpgrp() == getpid() {
+            watched.extend(FOREGROUND_SIGNALS.into_iter().chain(BACKGROUND_SIGNALS));
+        }
+        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK)?;
+        let is_in_group = || getpgid(Some(Pid::from_raw(command))) == Ok(getpid());
         loop {
-            children.read_signal()?;
+            self.report_signals(&signals)?;
             while let Some((pid, status)) = sys::wait(-1, libc::WNOHANG | libc::WUNTRACED) {
-                if pid == command && libc::WIFSTOPPED(status) {
-                    self.channel.send(&FromInit::Status(status))?;
-                } else if pid == command {
+                if pid != command {
+                    continue;
+                }
+                // The wrapper has to hear of a Ctrl-C before the end that it caused.
+                self.report_signals(&signals)?;
+                if !libc::WIFSTOPPED(status) {
                     return Ok(status);
                 }
+                let signal = Signal::try_from(libc::WSTOPSIG(status))?;
+                self.channel.send(&if BACKGROUND_SIGNALS.contains(&signal) && is_in_group() {
+                    FromInit::GroupSignal(signal as i32)
+                } else {
+                    FromInit::Status(status)
+                })?;
             }
-            followed.iter().for_each(|path| unix_guard::list(path));
             let mut ready =
-                [self.channel.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            if (self.channel.has_buffered()
-                || poll(&mut ready, timeout).is_ok() && ready[0].any() == Some(true))
-                && let ToInit::Signal(signal) = self.channel.receive()?
+                [self.channel.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            if self.channel.has_buffered()
+                || poll(&mut ready, PollTimeout::NONE).is_ok() && ready[0].any() == Some(true)
             {
-                let _ = kill(Pid::from_raw(command), Signal::try_from(signal)?);
+                let (signal, to_group) = match self.channel.receive()? {
+                    ToInit::Signal(signal) => (Signal::try_from(signal)?, false),
+                    ToInit::SignalGroup(signal) => (Signal::try_from(signal)?, true),
+                    ToInit::Go => continue,
+                };
+                if to_group {
+                    let _ = kill(Pid::from_raw(0), signal);
+                }
+                if !(to_group && is_in_group()) {
+                    let _ = kill(Pid::from_raw(command), signal);
+                }
             }
         }
+    }
+
+    fn report_signals(&mut self, signals: &SignalFd) -> Result<()> {
+        while let Some(received) = signals.read_signal()? {
+            // A sender outside the sandbox shows as process 0, and init itself is process 1.
+            let is_news = received.ssi_code == libc::SI_KERNEL || received.ssi_pid > 1;
+            if is_news && received.ssi_signo != Signal::SIGCHLD as u32 {
+                self.channel.send(&FromInit::GroupSignal(received.ssi_signo as i32))?;
+            }
+        }
+        Ok(())
     }
 }

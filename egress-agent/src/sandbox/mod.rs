@@ -7,6 +7,7 @@
 //!    └── control socket ──▶ daemon: cgroup, programs, listeners; denials back
 //! ```
 
+mod cgroup_view;
 mod daemon_link;
 mod descriptors;
 mod identity;
@@ -15,13 +16,16 @@ mod mounts;
 mod network;
 mod notify;
 mod options;
+mod own_sockets;
 mod report;
 mod roots;
 mod seccomp;
 mod secrets;
 mod supervise;
 mod sys;
+mod terminal;
 pub(crate) mod unix_guard;
+mod unix_relay;
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -41,10 +45,13 @@ use identity::Identity;
 use init::{FromInit, Init, ToInit};
 pub(crate) use network::set_up as set_up_loopback;
 pub(crate) use options::Options;
+use own_sockets::Wanted;
 use report::say;
-use supervise::Supervisor;
+use supervise::{Services, Supervisor};
 pub(crate) use sys::landlock_version;
+use terminal::Terminal;
 use unix_guard::Guard;
+use unix_relay::proxy::Listed;
 
 /// With `--fail-on-deny`: the command succeeded, but something was denied.
 const DENIED: u8 = 124;
@@ -79,7 +86,10 @@ fn run(options: &Options) -> Result<ExitCode> {
 
     // From here on a signal waits for the supervisor, so that none ends the wrapper with a sandbox half built.
     let signals = supervise::Signals::hold()?;
-    let notify = notify::Relay::from_environment()?;
+    let manager = notify::manager()?;
+    let listed = plan.unix_sockets.iter().map(|path| Listed::find(path)).collect();
+    let own_sockets = Wanted { notify: manager.is_some(), listed };
+    let (handover, init_handover) = UnixStream::pair()?;
     let host_sockets =
         if plan.unix_guard == Guard::Masks { std::fs::read("/proc/net/unix")? } else { Vec::new() };
     let host_sockets = String::from_utf8_lossy(&host_sockets).into_owned();
@@ -97,24 +107,35 @@ fn run(options: &Options) -> Result<ExitCode> {
             "making the sandbox's namespaces, which needs user namespaces (see `egress doctor`)"
         })?;
     let Some((pid, pidfd)) = forked else {
-        let (plan, identity, notify, signal_mask) = (&plan, &identity, notify.as_ref(), signals.original);
         Init {
             options,
-            plan,
-            identity,
-            notify,
-            signal_mask,
+            plan: &plan,
+            identity: &identity,
+            own_sockets: &own_sockets,
+            handover: init_handover,
+            signal_mask: signals.original,
             host_sockets,
             channel: Client::from(init_channel),
         }
         .run()
     };
-    drop((init_channel, cgroup));
+    drop((init_channel, init_handover, cgroup));
 
     let mut channel = Client::from(channel);
-    let confined = confine(&mut channel, &mut daemon, &pidfd);
-    let supervisor = Supervisor::new(options, pid, channel, daemon, signals, notify);
-    match confined {
+    let mut services = Services::default();
+    let started = confine(&mut channel, &mut daemon, &pidfd).and_then(|()| {
+        // If init has failed meanwhile, the supervisor reads why.
+        let Some(sockets) = own_sockets.fetch(&handover) else { return Ok(()) };
+        services.notify =
+            sockets.notify.zip(manager).map(|(inside, manager)| notify::Relay::new(inside, manager));
+        let relay = sockets.proxies.map(|proxies| unix_relay::Relay::start(&plan, &identity, proxies));
+        services.unix_relay = relay.transpose().context("starting the relay for Unix sockets")?;
+        services.terminal = Terminal::share(pid).context("giving the sandbox a process group")?;
+        channel.send(&ToInit::Go).or(Ok(()))
+    });
+    drop(handover);
+    let supervisor = Supervisor::new(options, pid, channel, daemon, signals, services);
+    match started {
         Ok(()) => supervisor.run(),
         Err(error) => {
             supervisor.abandon();
@@ -131,8 +152,7 @@ fn confine(init: &mut Client, daemon: &mut DaemonLink, pidfd: &impl AsFd) -> Res
     let client = daemon.client().context("the daemon went away")?;
     client.send_with(&Request::Confine, pidfd.as_fd()).context("asking the daemon for the wall")?;
     match client.receive().context("waiting for the daemon to put up the wall")? {
-        // If init has failed meanwhile, the supervisor reads why.
-        Reply::Ready => init.send(&ToInit::Go).or(Ok(())),
+        Reply::Ready => Ok(()),
         Reply::Failed(message) => bail!(message),
         other => bail!("the daemon answered {other:?}"),
     }

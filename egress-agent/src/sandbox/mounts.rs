@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
 
 use super::identity::Identity;
-use super::sys;
+use super::{cgroup_view, sys};
 use crate::control::protocol::{Plan, SHARE_INSIDE};
 use crate::instance::make_folder;
 use crate::kernel::process::{Mount, mounts};
 
-const CGROUPS: &str = "/sys/fs/cgroup";
+pub(super) const CGROUPS: &str = "/sys/fs/cgroup";
 /// A folder of the sandbox's own, for init's use.
 pub(super) const SCRATCH: &str = "/sys/fs/cgroup/.sandbox";
 /// File systems that show or steer what is outside.
@@ -57,9 +57,7 @@ pub(super) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
         restrain_root()?;
     }
 
-    cover(Path::new(CGROUPS), "mode=755")?;
-    make_folder(Path::new(SHARE_INSIDE), 0o755)?;
-    make_folder(Path::new(SCRATCH), 0o755)?;
+    cgroup_view::show(&plan.session)?;
     share.show_at(Path::new(SHARE_INSIDE))?;
     sys::make_read_only(Path::new(SHARE_INSIDE))?;
     show_trust_stores(plan, identity, &table)?;
@@ -82,10 +80,7 @@ pub(super) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
 
 /// Comes after the last use of [`SCRATCH`].
 pub(super) fn seal() -> Result<()> {
-    let flags =
-        MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-    mount(None::<&str>, CGROUPS, None::<&str>, flags, None::<&str>)
-        .context("sealing the sandbox's own folder")
+    sys::make_read_only(Path::new(CGROUPS)).context("sealing the sandbox's own folder")
 }
 
 /// A path held open, so that it can be shown again once its folder is covered.
@@ -126,7 +121,7 @@ pub(super) fn cover(folder: &Path, options: &str) -> Result<()> {
         .with_context(|| format!("covering {}", folder.display()))
 }
 
-fn bind(source: &Path, target: &Path) -> Result<()> {
+pub(super) fn bind(source: &Path, target: &Path) -> Result<()> {
     mount(Some(source), target, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
         .with_context(|| format!("mounting over {}", target.display()))
 }

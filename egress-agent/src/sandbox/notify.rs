@@ -1,7 +1,7 @@
 //! Passes the command's readiness and watchdog messages on to systemd, which listens only to the wrapper.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -9,7 +9,6 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use socket2::{SockAddr, SockRef};
 
 use super::mounts::SCRATCH;
 
@@ -26,29 +25,36 @@ const PASSED: [&str; 8] = [
 ];
 
 pub(super) struct Relay {
-    /// Made by the wrapper and bound by init, inside.
+    /// Made by init, inside.
     inside: UnixDatagram,
     manager: SocketAddr,
 }
 
-impl Relay {
-    pub(super) fn from_environment() -> Result<Option<Self>> {
-        let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(None) };
-        let manager = match name.as_bytes().strip_prefix(b"@") {
-            Some(name) => SocketAddr::from_abstract_name(name),
-            None => SocketAddr::from_pathname(&name),
-        };
-        let inside = UnixDatagram::unbound()?;
-        inside.set_nonblocking(true)?;
-        Ok(Some(Self { inside, manager: manager.context("reading NOTIFY_SOCKET")? }))
-    }
+/// Where the service manager listens, if one does.
+pub(super) fn manager() -> Result<Option<SocketAddr>> {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(None) };
+    let manager = match name.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(&name),
+    };
+    manager.map(Some).context("reading NOTIFY_SOCKET")
+}
 
-    /// Returns the value of `NOTIFY_SOCKET` for the command.
-    pub(super) fn bind_inside(&self) -> io::Result<PathBuf> {
-        let path = Path::new(SCRATCH).join("notify");
-        SockRef::from(&self.inside).bind(&SockAddr::unix(&path)?)?;
-        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o666))?;
-        Ok(path)
+/// The value of `NOTIFY_SOCKET` for the command.
+pub(super) fn path_inside() -> PathBuf {
+    Path::new(SCRATCH).join("notify")
+}
+
+pub(super) fn bind_inside() -> io::Result<OwnedFd> {
+    let socket = UnixDatagram::bind(path_inside())?;
+    socket.set_nonblocking(true)?;
+    std::fs::set_permissions(path_inside(), std::fs::Permissions::from_mode(0o666))?;
+    Ok(socket.into())
+}
+
+impl Relay {
+    pub(super) fn new(inside: OwnedFd, manager: SocketAddr) -> Self {
+        Self { inside: inside.into(), manager }
     }
 
     /// Passes one message on, if one is waiting.

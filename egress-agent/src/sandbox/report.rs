@@ -28,12 +28,21 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn new(quiet: bool) -> Self {
-        Self { quiet, kinds: Vec::new(), denied: 0, observed: 0, removals: BTreeSet::new(), looked_up: BTreeMap::new() }
+        Self {
+            quiet,
+            kinds: Vec::new(),
+            denied: 0,
+            observed: 0,
+            removals: BTreeSet::new(),
+            looked_up: BTreeMap::new(),
+        }
     }
 
     pub(super) fn take(&mut self, reply: Reply) {
         match reply {
-            Reply::Denied(decision) if decision.reason == Some(Reason::RemoteResource) => self.removal(&decision),
+            Reply::Denied(decision) if decision.reason == Some(Reason::RemoteResource) => {
+                self.removal(&decision)
+            }
             Reply::Denied(decision) => self.denial(&decision),
             // A sandbox that stands still without a word would look like a hang, so not even --quiet hides these.
             Reply::Note(text) => say(text),
@@ -63,7 +72,10 @@ impl Report {
                 say(format_args!("{unlisted:>6} more; see `egress audit query --decision deny`"));
             }
         }
-        self.removals.iter().filter(|_| !self.quiet).for_each(|removal| say(format_args!("summary: {removal}")));
+        self.removals
+            .iter()
+            .filter(|_| !self.quiet)
+            .for_each(|removal| say(format_args!("summary: {removal}")));
         let unused: Vec<_> =
             self.looked_up.iter().filter(|(_, used)| !**used).map(|(name, _)| inert(name)).collect();
         if !unused.is_empty() && !self.quiet {

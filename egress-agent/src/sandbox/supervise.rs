@@ -7,14 +7,15 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpgrp, getpid, getsid, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, getpid, getsid};
 
 use super::daemon_link::DaemonLink;
 use super::init::{FromInit, ToInit};
 use super::report::{Report, say};
-use super::{DENIED, Options, descriptors, notify, sys};
+use super::terminal::{BACKGROUND_SIGNALS, FOREGROUND_SIGNALS, Terminal, is_inside};
+use super::{DENIED, Options, descriptors, notify, sys, unix_relay};
 use crate::control::Client;
 use crate::control::protocol::{Reply, Request};
 
@@ -39,13 +40,21 @@ impl Signals {
     }
 }
 
+/// What the wrapper does for the sandbox besides watching it, as far as this run needs it.
+#[derive(Default)]
+pub(super) struct Services {
+    pub(super) notify: Option<notify::Relay>,
+    pub(super) unix_relay: Option<unix_relay::Relay>,
+    pub(super) terminal: Option<Terminal>,
+}
+
 pub(super) struct Supervisor<'a> {
     options: &'a Options,
     init: Pid,
     channel: Client,
     daemon: DaemonLink,
     signals: Signals,
-    notify: Option<notify::Relay>,
+    services: Services,
     report: Report,
     paused: bool,
 }
@@ -57,7 +66,7 @@ impl<'a> Supervisor<'a> {
         channel: Client,
         daemon: DaemonLink,
         signals: Signals,
-        notify: Option<notify::Relay>,
+        services: Services,
     ) -> Self {
         Self {
             options,
@@ -65,25 +74,16 @@ impl<'a> Supervisor<'a> {
             channel,
             daemon,
             signals,
-            notify,
+            services,
             report: Report::new(options.quiet),
             paused: false,
         }
     }
 
     pub(super) fn run(mut self) -> Result<ExitCode> {
-        let terminal =
-            std::fs::File::open("/dev/tty").ok().filter(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
         descriptors::let_go(&[&[0, 1], &self.options.keep_fd[..]].concat());
         let status = self.wait().unwrap_or(libc::SIGKILL);
-        // A shell inside cannot name the wrapper's process group, so it cannot hand the terminal back.
-        if let Some(terminal) = terminal
-            && tcgetpgrp(&terminal)
-                .is_ok_and(|group| nix::sys::signal::killpg(group, None).is_err() || self.is_inside(group))
-        {
-            let _ = tcsetpgrp(&terminal, getpgrp());
-        }
-        while self.notify.as_ref().is_some_and(notify::Relay::forward) {}
+        while self.services.notify.as_ref().is_some_and(notify::Relay::forward) {}
 
         let code =
             if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
@@ -113,13 +113,14 @@ impl<'a> Supervisor<'a> {
                 self.report.note("the daemon is back");
             }
             if notify {
-                self.notify.as_ref().map(notify::Relay::forward);
+                self.services.notify.as_ref().map(notify::Relay::forward);
             }
             if init {
                 match self.channel.receive()? {
                     FromInit::Status(status) if libc::WIFSTOPPED(status) => {
-                        take_default_action(Signal::try_from(libc::WSTOPSIG(status))?);
+                        self.stop(Signal::try_from(libc::WSTOPSIG(status))?)?;
                     }
+                    FromInit::GroupSignal(signal) => self.follow_sandbox(Signal::try_from(signal)?)?,
                     FromInit::Status(status) => return Ok(status),
                     FromInit::Failed { code, message } => {
                         say(message);
@@ -135,29 +136,89 @@ impl<'a> Supervisor<'a> {
                 {
                     return Ok(signal as i32);
                 }
-                if self.is_for_the_command(signal, received.ssi_code, Pid::from_raw(received.ssi_pid as i32))
-                {
-                    // If init is gone, the next round reads its last word.
-                    let _ = self.channel.send(&ToInit::Signal(signal as i32));
-                }
+                self.pass_on(signal, received.ssi_code > 0, Pid::from_raw(received.ssi_pid as i32));
             }
         }
     }
 
-    /// The command shares the wrapper's process group, so what the terminal or the sandbox sends to the
-    /// group has reached it already. Only a session's leader hears of a hang-up.
-    fn is_for_the_command(&self, signal: Signal, code: i32, sender: Pid) -> bool {
+    /// Passes a signal that the wrapper has had on to the sandbox, unless it has arrived there already.
+    fn pass_on(&mut self, signal: Signal, from_kernel: bool, sender: Pid) {
+        if matches!(signal, Signal::SIGCHLD | Signal::SIGPIPE) || sender == getpid() {
+            return;
+        }
+        let Some(terminal) = &mut self.services.terminal else {
+            // The command shares the wrapper's process group. Only a session's leader hears of a hang-up.
+            let is_for_the_command = match signal {
+                Signal::SIGALRM => true,
+                Signal::SIGHUP | Signal::SIGCONT if from_kernel => getsid(None) == Ok(getpid()),
+                _ => !from_kernel && !is_inside(self.init, sender),
+            };
+            if is_for_the_command {
+                self.tell_init(&ToInit::Signal(signal as i32));
+            }
+            return;
+        };
+        let to_group = ToInit::SignalGroup(signal as i32);
         match signal {
-            Signal::SIGCHLD | Signal::SIGPIPE => false,
-            Signal::SIGALRM => true,
-            Signal::SIGHUP | Signal::SIGCONT if code > 0 => getsid(None) == Ok(getpid()),
-            _ => code <= 0 && !self.is_inside(sender),
+            Signal::SIGTTIN | Signal::SIGTTOU if terminal.reclaim() => _ = killpg(getpgrp(), Signal::SIGCONT),
+            Signal::SIGTTIN | Signal::SIGTTOU | Signal::SIGTSTP | Signal::SIGHUP => self.tell_init(&to_group),
+            Signal::SIGCONT => self.resume(),
+            _ if from_kernel && FOREGROUND_SIGNALS.contains(&signal) => self.tell_init(&to_group),
+            _ => self.tell_init(&ToInit::Signal(signal as i32)),
         }
     }
 
-    fn is_inside(&self, pid: Pid) -> bool {
-        let cgroup = |pid: Pid| crate::kernel::cgroup::Cgroup::of(pid.as_raw() as u32).ok();
-        cgroup(self.init).zip(cgroup(pid)).is_some_and(|(sandbox, other)| sandbox.contains(&other))
+    /// Acts on a signal that the sandbox's process group has had, and that the whole job would have had unwrapped.
+    fn follow_sandbox(&mut self, signal: Signal) -> Result<()> {
+        let wants_terminal = BACKGROUND_SIGNALS.contains(&signal);
+        if wants_terminal && self.services.terminal.as_mut().is_some_and(Terminal::lend) {
+            self.resume();
+            return Ok(());
+        }
+        let _ = killpg(getpgrp(), signal);
+        if wants_terminal { self.stop(signal) } else { Ok(()) }
+    }
+
+    /// Stops as the command did, and returns once the job goes on.
+    fn stop(&mut self, signal: Signal) -> Result<()> {
+        let Some(terminal) = &mut self.services.terminal else {
+            take_default_action(signal);
+            return Ok(());
+        };
+        // While the sandbox had the terminal, a Ctrl-Z did not reach the rest of the job.
+        if terminal.take_back() {
+            let _ = killpg(getpgrp(), Signal::SIGTSTP);
+        }
+        take_default_action(signal);
+        let continued = SignalFd::with_flags(&SigSet::from(Signal::SIGCONT), SfdFlags::SFD_NONBLOCK)?;
+        // The kernel does not stop a group that no shell is left to continue. Its command would never get the terminal.
+        if continued.read_signal()?.is_none() && BACKGROUND_SIGNALS.contains(&signal) {
+            self.tell_init(&ToInit::SignalGroup(libc::SIGHUP));
+        }
+        self.resume();
+        Ok(())
+    }
+
+    fn resume(&mut self) {
+        if !self.paused {
+            self.services.terminal.as_mut().map(Terminal::lend_again);
+        }
+        self.tell_init(&ToInit::SignalGroup(libc::SIGCONT));
+    }
+
+    fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        match &mut self.services.terminal {
+            // A frozen init could not pass a Ctrl-C on.
+            Some(terminal) if paused => _ = terminal.take_back(),
+            Some(terminal) => terminal.lend_again(),
+            None => {}
+        }
+    }
+
+    fn tell_init(&mut self, message: &ToInit) {
+        // If init is gone, the next round reads its last word.
+        let _ = self.channel.send(message);
     }
 
     fn poll(&mut self) -> [bool; 4] {
@@ -178,7 +239,7 @@ impl<'a> Supervisor<'a> {
             Some(signals),
             Some(self.channel.as_fd()),
             daemon.map(|client| (*client).as_fd()),
-            self.notify.as_ref().map(AsFd::as_fd),
+            self.services.notify.as_ref().map(AsFd::as_fd),
         ];
         let mut polled = sources.map(|source| {
             source.map_or(PollFd::new(signals, PollFlags::empty()), |fd| PollFd::new(fd, PollFlags::POLLIN))
@@ -189,7 +250,7 @@ impl<'a> Supervisor<'a> {
 
     fn hear_daemon(&mut self) {
         match self.daemon.client().map(Client::receive) {
-            Some(Ok(Reply::Paused(paused))) => self.paused = paused,
+            Some(Ok(Reply::Paused(paused))) => self.set_paused(paused),
             Some(Ok(reply)) => self.report.take(reply),
             Some(Err(error)) if error.kind() != std::io::ErrorKind::InvalidData => {
                 self.daemon.lose();
@@ -205,6 +266,10 @@ impl<'a> Supervisor<'a> {
     fn finish(&mut self, status: i32) {
         let _ = kill(self.init, Signal::SIGKILL);
         sys::wait(self.init.as_raw(), 0);
+        self.services.terminal.as_mut().map(Terminal::take_back);
+        if let Some(relay) = self.services.unix_relay.take() {
+            relay.finish();
+        }
         let mut done = false;
         for _ in 0..3 {
             if !done

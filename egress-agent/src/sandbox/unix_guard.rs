@@ -1,4 +1,5 @@
 //! Keeps the sandbox from Unix sockets that are served outside, by the best means that the kernel has.
+//! That goes for listed ones too, which it reaches only through [`super::unix_relay`].
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -6,11 +7,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nix::unistd::{AccessFlags, access};
-use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::mounts::{Held, SCRATCH, cover, hide};
 use super::sys;
+use super::unix_relay::proxy::{Listed, Proxies};
 use crate::control::protocol::{Plan, SHARE_INSIDE};
 
 const REFER: u64 = 1 << 13;
@@ -63,23 +63,12 @@ impl Guard {
     }
 
     /// The step that needs the right to mount. `table` is the host's `/proc/net/unix`.
-    pub(super) fn mask(self, plan: &Plan, uid: u32, table: &str) -> Result<()> {
+    pub(super) fn mask(self, listed: &[Listed], uid: u32, table: &str) -> Result<()> {
         if self != Self::Masks {
             return Ok(());
         }
-        let listed: Vec<_> = plan
-            .unix_sockets
-            .iter()
-            .filter_map(|path| Some((path.canonicalize().ok()?, Held::open(path).ok()?)))
-            .collect();
-        let is_listed = |socket: &Path| {
-            socket.canonicalize().is_ok_and(|real| listed.iter().any(|(path, _)| *path == real))
-        };
         // Before their folders are covered, because the working directory may be one of those.
-        for socket in outside_sockets(table)
-            .iter()
-            .filter(|socket| !socket.starts_with(SHARE_INSIDE) && !is_listed(socket))
-        {
+        for socket in outside_sockets(table).iter().filter(|socket| !socket.starts_with(SHARE_INSIDE)) {
             hide(socket)?;
         }
         let own = [format!("/run/user/{uid}"), format!("/tmp/tmux-{uid}")];
@@ -89,12 +78,12 @@ impl Guard {
                 cover(folder, &format!("mode={:o}{owner}", found.mode() & 0o7777))?;
             }
         }
-        for (path, socket) in listed {
-            if !path.exists() {
-                fs::create_dir_all(path.parent().unwrap_or(&path))?;
-                File::create(&path)?;
-            }
-            socket.show_at(&path)?;
+        // A listed socket in one of those folders needs a place for its proxy to be mounted.
+        for Listed { path, .. } in
+            listed.iter().filter(|listed| listed.kind.is_some() && !listed.path.exists())
+        {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            File::create(path)?;
         }
         Ok(())
     }
@@ -102,18 +91,13 @@ impl Guard {
     /// The step that comes once the wall is up and privileges are gone.
     pub(super) fn restrict(self, plan: &Plan) -> Result<()> {
         match self {
-            Self::Bpf => {
-                plan.unix_sockets.iter().for_each(|path| list(path));
-                Ok(())
-            }
+            Self::Bpf => Ok(()),
             Self::Landlock => {
-                let reachable = plan
-                    .unix_sockets
-                    .iter()
-                    .map(PathBuf::as_path)
-                    .chain([SHARE_INSIDE, SCRATCH].map(Path::new));
+                // A rule for its folder would not cover a proxy where it is mounted.
+                let reachable =
+                    Proxies::files(plan.unix_sockets.len()).chain([SHARE_INSIDE, SCRATCH].map(PathBuf::from));
                 let mut allowed: Vec<_> = reachable
-                    .filter_map(|path| Some((Held::open(path).ok()?.into_file().into(), RESOLVE_UNIX)))
+                    .filter_map(|path| Some((Held::open(&path).ok()?.into_file().into(), RESOLVE_UNIX)))
                     .collect();
                 // Any file rule forbids moves between folders, unless they are given back.
                 allowed.push((Held::open(Path::new("/"))?.into_file().into(), REFER));
@@ -123,25 +107,6 @@ impl Guard {
             Self::Masks => Ok(()),
         }
         .context("restricting Unix sockets with Landlock")
-    }
-
-    /// The listed paths that init lists again as their servers restart: those that the command cannot point elsewhere.
-    pub(super) fn followed(self, plan: &Plan, uid: u32) -> Vec<PathBuf> {
-        let beyond_reach = |folder: &Path| {
-            fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() != uid)
-                && access(folder, AccessFlags::W_OK).is_err()
-        };
-        let real = |path: &PathBuf| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-        let paths = plan.unix_sockets.iter().filter(|_| self == Self::Bpf).filter_map(real);
-        paths.filter(|path| path.ancestors().skip(1).all(beyond_reach) && !path.is_symlink()).collect()
-    }
-}
-
-/// Has the kernel programs note the socket at `path`. They refuse the connection itself.
-pub(super) fn list(path: &Path) {
-    for kind in [Type::STREAM, Type::DGRAM, Type::SEQPACKET] {
-        let _ = Socket::new(Domain::UNIX, kind.nonblocking(), None)
-            .and_then(|socket| socket.connect(&SockAddr::unix(path)?));
     }
 }
 

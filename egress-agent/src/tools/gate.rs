@@ -214,7 +214,11 @@ impl<'a> Gate<'a> {
 }
 
 /// Refuses URL-shaped parameters, except for the hosts of `tool`'s exception.
-pub(super) fn no_urls(tool: Option<&Tool>, arguments: &Value, schema: Option<&Schema>) -> Result<(), Objection> {
+pub(super) fn no_urls(
+    tool: Option<&Tool>,
+    arguments: &Value,
+    schema: Option<&Schema>,
+) -> Result<(), Objection> {
     let hosts = tool.map_or(&[][..], |tool| tool.url_hosts(now()));
     let listed = |_: &ArgumentPath, to: &Address| {
         matches!(to.port, 80 | 443)

@@ -46,9 +46,9 @@ pub(crate) fn answer(gate: &Gate<'_>, line: &[u8]) -> Answer {
     let line = read_json(line).map(|value| ExactJson::of(value, line));
     let id = line.as_ref().ok().and_then(|line| raw(&line.part(&["id"])?));
     let answer = match line.and_then(|line| parse(&line)) {
-        Ok((mut call, None)) => {
-            gate.settle(gate.judge(&mut call, None, &Value::Null)).map(|observed| Answer::allow(call, observed))
-        }
+        Ok((mut call, None)) => gate
+            .settle(gate.judge(&mut call, None, &Value::Null))
+            .map(|observed| Answer::allow(call, observed)),
         Ok((call, Some(result))) => report(gate, &call, &result).map(|()| Answer::allow(call, None)),
         Err(objection) => Err(gate.refuse(objection)),
     };
@@ -57,7 +57,8 @@ pub(crate) fn answer(gate: &Gate<'_>, line: &[u8]) -> Answer {
 
 fn parse(line: &ExactJson) -> Result<(Call, Option<ExactJson>), Objection> {
     let members = line.value.as_object().ok_or_else(|| malformed("a line must be one JSON object"))?;
-    if let Some(key) = members.keys().find(|key| !["tool", "arguments", "result", "id"].contains(&key.as_str()))
+    if let Some(key) =
+        members.keys().find(|key| !["tool", "arguments", "result", "id"].contains(&key.as_str()))
     {
         return Err(malformed(format_args!(
             "unknown key {key:?}; a line has `tool`, `arguments`, `result` and `id`"

@@ -43,7 +43,9 @@ impl Missing {
     pub(super) fn explanation(&self) -> &'static str {
         match self {
             Missing::NoResult => "",
-            Missing::NotListed => "; another server's result counts only once this server's tools were listed",
+            Missing::NotListed => {
+                "; another server's result counts only once this server's tools were listed"
+            }
             Missing::Ambiguous => "; several other servers have that tool, so none of their results counts",
         }
     }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use egress_policy::Outcome;
 
+use super::Version;
 use crate::Filter;
 use crate::filter::normal;
 use crate::record::Fields;
@@ -13,7 +14,7 @@ pub(super) const ENTRY_BYTES: usize = 16;
 // Where each part lies in an entry, as masks. Those from `AGENT` on hold a hash, cut to fit.
 const LEN: u128 = 0xff_ffff;
 const KIND: u128 = 0xff << 24;
-/// How many records back the decision lies that this one closes.
+/// How many records back the decision lies that this one closes. In a decision, 1 if it opens no flow.
 const FLOW: u128 = 0xffff_ffff << 32;
 const AGENT: u128 = 0xffff << 64;
 const SESSION: u128 = 0xffff << 80;
@@ -40,14 +41,15 @@ pub(crate) struct Entry(u128);
 /// A [`Filter`] in the index's terms.
 pub(crate) struct Probe {
     /// An entry must equal one of these values under its mask.
-    any_of: [(u128, u128); 2],
+    any_of: [(u128, u128); 3],
     kinds: u32,
 }
 
 impl Entry {
     /// `seq` is what the line's place in its block implies.
-    pub(super) fn new(len: usize, seq: u64, record: Option<&Fields>) -> Entry {
-        let described = record.filter(|record| record.seq == seq).and_then(describe);
+    pub(super) fn new(len: usize, seq: u64, record: Option<&Fields>, version: Version) -> Entry {
+        let described =
+            record.filter(|record| record.seq == seq).and_then(|record| describe(record, version));
         Entry(put(LEN, len as u32) | described.unwrap_or(0))
     }
 
@@ -71,6 +73,11 @@ impl Entry {
     /// The decision that the record at `seq` closes.
     pub(crate) fn closes(self, seq: u64) -> Option<u64> {
         (self.get(KIND) == Kind::Close as u64).then(|| seq.wrapping_sub(self.get(FLOW)))
+    }
+
+    /// For a decision: whether a `close` record may follow it.
+    pub(crate) fn may_open_flow(self) -> bool {
+        self.get(KIND) != Kind::Deny as u64 && self.get(FLOW) == 0
     }
 
     fn get(self, part: u128) -> u64 {
@@ -100,7 +107,14 @@ impl Probe {
             None if filter.events.is_empty() => u32::MAX,
             None => by_event,
         };
-        Probe { any_of: [by_name, by_ip], kinds }
+        // The daemon's `policy` records name agents only in their changes.
+        let by_changes =
+            if filter.agent.is_some() { (KIND | AGENT, put(KIND, Kind::Other as u32)) } else { by_name };
+        Probe { any_of: [by_name, by_ip, by_changes], kinds }
+    }
+
+    pub(crate) fn can_match(&self) -> bool {
+        self.kinds != 0
     }
 
     /// Narrows it to verdicts.
@@ -133,16 +147,18 @@ const fn bit(kind: Kind) -> u32 {
 fn kinds_of(event: &str) -> u32 {
     match event {
         "start" | "exit" | "policy" | "grant" | "freeze" | "thaw" | "budget" | "daemon" | "file" | "key"
-        | "repair" | "retention" | "forget" | "fault" => bit(Kind::Other),
+        | "repair" | "retention" | "forget" | "fault" | "rules" => bit(Kind::Other),
         "seal" => bit(Kind::Seal),
         "close" => bit(Kind::Close) | bit(Kind::Other),
         _ => DECISIONS | bit(Kind::Other),
     }
 }
 
-fn describe(record: &Fields) -> Option<u128> {
+fn describe(record: &Fields, version: Version) -> Option<u128> {
     let (kind, back) = match (record.outcome(), record.closes()) {
-        (Some(outcome), _) => (outcome.into(), 0),
+        (Some(outcome), _) => {
+            (outcome.into(), u32::from(version != Version::First && !record.may_open_flow()))
+        }
         (None, Some(flow)) => (Kind::Close, u32::try_from(record.seq.checked_sub(flow)?).ok()?),
         (None, None) if &*record.event == "seal" => (Kind::Seal, 0),
         (None, None) => (Kind::Other, 0),

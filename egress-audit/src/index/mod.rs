@@ -2,7 +2,7 @@
 //!
 //! It only ever saves a reader from looking at a line. A block counts if its checksum holds and the
 //! log has the block's last line where the block says; whatever no such block covers is scanned.
-//! Its layout is not part of the log's format: a new [`MAGIC`] retires all older blocks.
+//! Its layout is not part of the log's format: a block of an unknown [`Version`] is passed over.
 
 mod entry;
 
@@ -18,10 +18,10 @@ pub(crate) use self::entry::{Entry, Probe};
 use crate::line::{self, Hash, MAX_LINE};
 use crate::lines::Forward;
 use crate::record::Fields;
-use crate::{Error, files};
+use crate::{Damage, Error, files};
 
-/// A block is this, six 64-bit numbers, the hash of its last line, its entries and a CRC-32.
-const MAGIC: &[u8; 8] = b"egridx01";
+/// A block is this, its version, six 64-bit numbers, the hash of its last line, its entries and a CRC-32.
+const MAGIC: &[u8; 7] = b"egridx0";
 const HEADER_BYTES: usize = 8 + 6 * 8 + 32;
 /// Also the most lines that a crash leaves unindexed.
 const BLOCK_ENTRIES: usize = 1024;
@@ -37,9 +37,33 @@ pub fn reindex(state_dir: &Path, progress: &mut dyn FnMut(f64)) -> Result<u64, E
     Ok(lines)
 }
 
+/// Removes the index of the log file at `path` if any of it fails its checksum.
+pub(crate) fn remove_if_damaged(path: &Path) -> Option<Damage> {
+    let path = files::index_of(path);
+    let stored = fs::read(&path).ok()?;
+    let mut at = 0;
+    while let Some(len) = summed_len(&stored[at..]) {
+        at += len;
+    }
+    (at < stored.len()).then(|| {
+        let _ = fs::remove_file(&path);
+        Damage::new(&path, "was damaged and is removed; no record is lost, and `egress audit index` makes queries fast again")
+    })
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Version {
+    First = b'1',
+    /// Marks the decisions that open no flow.
+    #[default]
+    Second = b'2',
+}
+
 /// Gathers consecutive lines into a block.
 #[derive(Default)]
 pub(crate) struct Builder {
+    pub(crate) version: Version,
     bytes: Range<u64>,
     first_seq: u64,
     /// The earliest and the latest, in whole seconds. A clock can step back.
@@ -59,7 +83,7 @@ impl Builder {
             self.times = (self.times.0.min(second), self.times.1.max(second));
         }
         let seq = self.first_seq.wrapping_add(self.entries.len() as u64);
-        self.entries.push(Entry::new(line.len() + 1, seq, record).to_bytes());
+        self.entries.push(Entry::new(line.len() + 1, seq, record, self.version).to_bytes());
         (self.bytes.end, self.last_hash) = (offset + line.len() as u64 + 1, hash);
     }
 
@@ -71,8 +95,14 @@ impl Builder {
         let count = self.entries.len() as u64;
         let numbers = [self.bytes.start, self.bytes.end, self.first_seq, self.times.0, self.times.1, count];
         let numbers = numbers.map(u64::to_le_bytes);
-        let mut block =
-            [MAGIC, numbers.as_flattened(), &self.last_hash, self.entries.as_flattened()].concat();
+        let mut block = [
+            &MAGIC[..],
+            &[self.version as u8],
+            numbers.as_flattened(),
+            &self.last_hash,
+            self.entries.as_flattened(),
+        ]
+        .concat();
         block.extend(crc32fast::hash(&block).to_le_bytes());
         self.entries.clear();
         (count > 0).then_some(block)
@@ -87,6 +117,7 @@ pub(crate) struct Index {
 }
 
 pub(crate) struct Block {
+    pub(crate) version: Version,
     /// The part of the log file that it describes.
     pub(crate) bytes: Range<u64>,
     pub(crate) first_seq: u64,
@@ -119,24 +150,37 @@ impl Index {
 }
 
 impl Block {
+    /// Covers the `seq` of all its records.
+    pub(crate) fn seqs(&self) -> Range<u64> {
+        self.first_seq..self.first_seq.saturating_add(BLOCK_ENTRIES as u64)
+    }
+
     fn check(stored: &[u8], at: usize, log: &File) -> Option<Block> {
-        let (numbers, last_hash) = stored.get(at + MAGIC.len()..at + HEADER_BYTES)?.split_at(6 * 8);
+        let range = at..at + summed_len(&stored[at..])?;
+        let summed = &stored[range.start..range.end - 4];
+        let version = [Version::First, Version::Second]
+            .into_iter()
+            .find(|known| *known as u8 == summed[MAGIC.len()])?;
+        let (numbers, last_hash) = summed[MAGIC.len() + 1..HEADER_BYTES].split_at(6 * 8);
         let numbers: [[u8; 8]; 6] = numbers.as_chunks().0.try_into().ok()?;
-        let [start, end, first_seq, earliest, latest, count] = numbers.map(u64::from_le_bytes);
-        let count = usize::try_from(count).ok().filter(|count| (1..=BLOCK_ENTRIES).contains(count))?;
-        let range = at..at + HEADER_BYTES + count * ENTRY_BYTES + 4;
-        let (summed, sum) = stored.get(range.clone())?.split_last_chunk()?;
-        if crc32fast::hash(summed) != u32::from_le_bytes(*sum) {
-            return None;
-        }
+        let [start, end, first_seq, earliest, latest, _count] = numbers.map(u64::from_le_bytes);
         let last_len = Entry::from_bytes(*summed.last_chunk()?).len().min(MAX_LINE as u64);
         let mut last = vec![0; last_len as usize];
         log.read_exact_at(&mut last, end.checked_sub(last_len).filter(|from| *from >= start)?).ok()?;
         let time = |second: u64| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(second));
         let times = (time(earliest)?, time(latest.checked_add(1)?)?);
         let agrees = line::hash(last.strip_suffix(b"\n")?) == last_hash;
-        agrees.then_some(Block { bytes: start..end, first_seq, times, stored: range })
+        agrees.then_some(Block { version, bytes: start..end, first_seq, times, stored: range })
     }
+}
+
+/// The length of the block with which `stored` begins, if its checksum holds.
+fn summed_len(stored: &[u8]) -> Option<usize> {
+    let count = u64::from_le_bytes(*stored.get(..HEADER_BYTES - size_of::<Hash>())?.last_chunk()?);
+    let count = usize::try_from(count).ok().filter(|count| (1..=BLOCK_ENTRIES).contains(count))?;
+    let len = HEADER_BYTES + count * ENTRY_BYTES + 4;
+    let (summed, sum) = stored.get(..len)?.split_last_chunk()?;
+    (crc32fast::hash(summed) == u32::from_le_bytes(*sum)).then_some(len)
 }
 
 fn rebuild(path: &Path) -> io::Result<u64> {

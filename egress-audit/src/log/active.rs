@@ -1,8 +1,8 @@
 //! The file being written. A line goes in whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::record::Fields;
 
 pub(super) struct Active {
     pub(super) file: Arc<File>,
+    pub(super) path: PathBuf,
     pub(super) head: Head,
     pub(super) begun: Time,
     /// The offset just past the last whole line.
@@ -20,15 +21,13 @@ pub(super) struct Active {
     /// Whether part of a line may lie beyond `len`.
     ragged: bool,
     index: Builder,
-    index_path: PathBuf,
 }
 
 impl Active {
     /// The file gets its name only once it holds its first line, so readers never see an empty one.
     pub(super) fn create(dir: &Path, head: Head, begun: Time, first: &mut Vec<u8>) -> io::Result<Active> {
-        let draft = dir.join("next.tmp");
         let path = files::path_for(dir, head.seq.saturating_add(1));
-        let file = File::options().write(true).create(true).truncate(true).mode(0o640).open(&draft)?;
+        let (draft, file) = open_draft(&path)?;
         let mut active = Active::new(file, &path, head, begun, 0)?;
         active.write(first)?;
         fs::rename(draft, path)?;
@@ -36,7 +35,7 @@ impl Active {
     }
 
     pub(super) fn resume(path: &Path, head: Head, begun: Time, len: u64) -> io::Result<Active> {
-        Active::new(File::options().write(true).open(path)?, path, head, begun, len)
+        Active::new(File::options().read(true).write(true).open(path)?, path, head, begun, len)
     }
 
     /// Ends `line` with a newline and writes it.
@@ -65,23 +64,90 @@ impl Active {
         written
     }
 
+    /// For a file that is left as it is, with no `repair` record.
+    pub(super) fn drop_torn_line(&self) -> io::Result<()> {
+        if self.ragged { self.file.set_len(self.len) } else { Ok(()) }
+    }
+
+    /// Whether something else has truncated the file. Ask before each write, which would hide that behind a hole.
+    pub(super) fn is_truncated(&self) -> io::Result<bool> {
+        Ok((&*self.file).seek(SeekFrom::End(0))? < self.len)
+    }
+
+    /// Whether the file's name is gone, or now leads to another file.
+    pub(super) fn has_lost_its_name(&self) -> io::Result<bool> {
+        match fs::metadata(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
+            named => Ok(!files::is_same(&named?, &self.file.metadata()?)),
+        }
+    }
+
+    /// Writes all its records again under its name, and goes on in that copy.
+    pub(super) fn write_again(&mut self) -> io::Result<()> {
+        let (draft, mut copy) = open_draft(&self.path)?;
+        (&*self.file).rewind()?;
+        let copied = io::copy(&mut (&*self.file).take(self.len), &mut copy).and_then(|_| copy.sync_data());
+        copied.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        self.move_other_file_aside()?;
+        fs::rename(draft, &self.path)?;
+        (self.file, self.ragged) = (Arc::new(copy), false);
+        Ok(())
+    }
+
+    /// Gives up a file that has lost its name. If it has no other, its room goes back to the disk at once.
+    pub(super) fn abandon(&self) -> io::Result<()> {
+        self.move_other_file_aside()?;
+        if self.file.metadata()?.nlink() == 0 { self.file.set_len(0) } else { Ok(()) }
+    }
+
+    /// A file that has taken this one's name may be an edited copy, which is evidence.
+    fn move_other_file_aside(&self) -> io::Result<()> {
+        if fs::metadata(&self.path).is_ok_and(|other| other.len() > 0) {
+            fs::rename(&self.path, self.path.with_added_extension(format!("replaced-{}", self.head.seq)))?;
+        }
+        Ok(())
+    }
+
     fn new(file: File, path: &Path, head: Head, begun: Time, len: u64) -> io::Result<Active> {
         let ragged = file.metadata()?.len() > len;
-        let (index, index_path) = (Builder::default(), files::index_of(path));
-        Ok(Active { file: Arc::new(file), head, begun, len, ragged, index, index_path })
+        Ok(Active {
+            file: Arc::new(file),
+            path: path.to_owned(),
+            head,
+            begun,
+            len,
+            ragged,
+            index: Builder::default(),
+        })
     }
 
     fn flush_index(&mut self) {
         if let Some(block) = self.index.finish() {
             // Readers scan whatever the index lacks, so a failure here costs only their time.
-            let file = File::options().append(true).create(true).mode(0o640).open(&self.index_path);
-            let _ = file.and_then(|mut file| file.write_all(&block));
+            let _ = append_whole(&files::index_of(&self.path), &block);
         }
     }
 }
 
 impl Drop for Active {
     fn drop(&mut self) {
-        self.flush_index();
+        if self.path.exists() {
+            self.flush_index();
+        } else {
+            let _ = fs::remove_file(files::index_of(&self.path));
+        }
     }
+}
+
+fn open_draft(path: &Path) -> io::Result<(PathBuf, File)> {
+    let draft = path.with_file_name("next.tmp");
+    let file = File::options().read(true).write(true).create(true).truncate(true).mode(0o640).open(&draft)?;
+    Ok((draft, file))
+}
+
+/// Part of a block, as a full disk leaves, would be taken for damage.
+fn append_whole(path: &Path, block: &[u8]) -> io::Result<()> {
+    let mut file = File::options().append(true).create(true).mode(0o640).open(path)?;
+    let len = file.metadata()?.len();
+    file.write_all(block).or_else(|_| file.set_len(len))
 }

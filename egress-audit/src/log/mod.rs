@@ -1,8 +1,12 @@
 //! The one writer: events go in; chained lines, seals and new files come out.
 
 mod active;
+mod gap;
+mod last_seal;
+mod open;
 mod recover;
 mod retention;
+mod rules;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -11,14 +15,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use egress_policy::AuditSettings;
 use serde::Serialize;
 
 use self::active::Active;
+use self::gap::{Break, Gap};
+use self::last_seal::{LastSeal, Sealed};
+use self::open::Opened;
 use self::recover::{Repair, Tail};
 use self::retention::Removal;
+pub use self::rules::Subject;
+use self::rules::{LINES_PER_RECORD, Part, Position, RulesRecord, Stated};
 use crate::keys::{Endorsement, Signer};
 use crate::line::{self, Head, Time};
-use crate::{Actor, Checkpoint, Error, Event, files};
+use crate::{Actor, Checkpoint, Damage, Error, Event, files};
 
 /// When files are begun and removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +43,13 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Options {
-        Options { rotate_bytes: 64_000_000, keep_days: None, keep_bytes: None }
+        AuditSettings::default().into()
+    }
+}
+
+impl From<AuditSettings> for Options {
+    fn from(AuditSettings { rotate_bytes, keep_days, keep_bytes }: AuditSettings) -> Options {
+        Options { rotate_bytes, keep_days, keep_bytes }
     }
 }
 
@@ -51,18 +67,30 @@ pub struct Log {
     unsynced: Vec<Arc<File>>,
     /// Whether the key in use is still stored under its staging name.
     key_staged: bool,
+    last_seal: Arc<LastSeal>,
+    /// Whether the active file has lost its name, and could not yet be written again.
+    nameless: bool,
+    damage: Vec<Damage>,
+    stated: Stated,
     line: Vec<u8>,
     lock: File,
 }
 
 /// A seal that survives the daemon, but not yet a power cut.
 #[must_use = "the seal is not durable until `sync` returns"]
-pub struct Unsynced(Vec<Arc<File>>);
+pub struct Unsynced {
+    files: Vec<Arc<File>>,
+    sealed: Sealed,
+    last_seal: Arc<LastSeal>,
+}
 
 impl Unsynced {
     /// Waits for the disk. Call it without holding the log's lock.
     pub fn sync(self) -> io::Result<()> {
-        self.0.iter().try_for_each(|file| file.sync_data())
+        self.files.iter().try_for_each(|file| file.sync_data())?;
+        // The earlier seal that it then keeps is as true, and a full disk must not stop retention.
+        let _ = self.last_seal.write(self.sealed);
+        Ok(())
     }
 }
 
@@ -73,6 +101,8 @@ enum Own<'a> {
     Seal,
     File {
         keys: &'a [Endorsement],
+        #[serde(flatten)]
+        broken: Break,
     },
     Key {
         new_key: &'a str,
@@ -85,7 +115,8 @@ enum Own<'a> {
 }
 
 impl Log {
-    /// Opens the log under `state_dir`, or begins one. What a crash left is mended on the record.
+    /// Opens the log under `state_dir`, or begins one. What a crash left is mended on the record, and
+    /// [`Log::take_damage`] tells of whatever else was wrong.
     pub fn open(state_dir: &Path, options: Options, now: SystemTime) -> Result<Log, Error> {
         let (dir, keys_dir) = (files::audit_dir(state_dir), state_dir.join("keys"));
         for (path, mode) in [(state_dir, 0o755), (&dir, 0o750), (&keys_dir, 0o700)] {
@@ -99,21 +130,9 @@ impl Log {
             TryLockError::Error(cause) => Error::at("lock", &lock_path)(cause),
         })?;
 
-        let tail = Tail::find(&dir)?;
-        let signer = Signer::open(&keys_dir, tail.as_ref().and_then(|tail| tail.key.as_deref()))?;
-        let public = dir.join(files::PUBLIC_KEY);
-        if tail.is_none() || !fs::metadata(&public).is_ok_and(|file| file.len() > 0) {
-            fs::write(&public, format!("{}\n", signer.root)).map_err(Error::at("write", &public))?;
-        }
-        let (active, checkpoint, repair, unsynced) = match tail {
-            Some(tail) => (tail.active, tail.checkpoint, tail.repair, Vec::new()),
-            None => {
-                let begun = begin_file(&dir, Head::default(), &signer, now.into());
-                let (active, folder) = begun.map_err(Error::at("write in", &dir))?;
-                (active, None, None, vec![folder])
-            }
-        };
-        let (key_staged, line) = (false, Vec::new());
+        let last_seal = Arc::new(LastSeal::new(&keys_dir));
+        let Opened { signer, active, checkpoint, repair, damage } =
+            open::open(&dir, &keys_dir, &last_seal, now.into())?;
         let mut log = Log {
             dir,
             keys_dir,
@@ -122,33 +141,81 @@ impl Log {
             active,
             checkpoint,
             repair,
-            unsynced,
-            key_staged,
-            line,
+            unsynced: Vec::new(),
+            key_staged: false,
+            last_seal,
+            nameless: false,
+            damage,
+            stated: Stated::default(),
+            line: Vec::new(),
             lock,
         };
         // A full disk must not keep the daemon down. The repair stays owed, and appends fail until it fits.
-        let _ = log.settle_repair(now.into());
+        let _ = log.mend(now.into());
         Ok(log)
     }
 
     /// Writes one record and returns its `seq`. After an error the log is as it was, and can be used again.
     pub fn append(&mut self, event: &Event, now: SystemTime) -> io::Result<u64> {
         let time = Time::from(now);
-        self.settle_repair(time)?;
-        if self.rotation_due(time) {
-            self.rotate(time)?;
-            // Failing to remove old files is no ground to refuse traffic; `maintain` reports it.
-            let _ = self.retain(time);
-        }
+        self.prepare_append(time)?;
         line::encode(&mut self.line, self.active.head, time, event)?;
         self.active.write(&mut self.line)?;
+        if let Event::Exit { session, .. } = event {
+            self.stated.remove_session(session);
+        }
         Ok(self.active.head.seq)
     }
 
+    /// Records that the effective policy with this hash now holds for `subject`, unless that is on record.
+    /// `describe` gives its text, and is called only if the log lacks that.
+    ///
+    /// Call it now and then for all that is in force: under retention each file must state it anew.
+    pub fn append_rules(
+        &mut self,
+        subject: Subject,
+        policy: &str,
+        describe: impl FnOnce() -> Vec<String>,
+        now: SystemTime,
+    ) -> io::Result<()> {
+        if self.stated.is_current(subject, policy) {
+            return Ok(());
+        }
+        let time = Time::from(now);
+        self.prepare_append(time)?;
+        let file = files::first_seq(&self.active.path).unwrap_or_default();
+        let is_held = |held: Position| held.file == file || !self.options.removes_files();
+        if rules::locate(&self.dir, policy).is_some_and(is_held) {
+            self.write_rules(&RulesRecord { subject, policy, text: None }, time)?;
+        } else {
+            // All in one file, so that retention removes all of the text or none.
+            let lines = describe();
+            let parts = lines.len().div_ceil(LINES_PER_RECORD);
+            let mut offset = 0;
+            for (lines, part) in lines.chunks(LINES_PER_RECORD).zip(1..) {
+                offset = self.active.len;
+                self.write_rules(
+                    &RulesRecord { subject, policy, text: Some(Part { part, parts, lines }) },
+                    time,
+                )?;
+            }
+            // If this fails, the text is only written once more.
+            let _ = rules::remember(&self.dir, policy, Position { file, offset });
+        }
+        self.stated.insert(subject, policy);
+        Ok(())
+    }
+
+    /// What has been found missing or damaged since the last call.
+    pub fn take_damage(&mut self) -> Vec<Damage> {
+        std::mem::take(&mut self.damage)
+    }
+
     /// Signs the chain's head, unless the last record is already a seal that has been handed out to sync.
+    /// This is also when the log notices that its file was removed or renamed.
     pub fn seal(&mut self, now: SystemTime) -> io::Result<Option<Unsynced>> {
-        self.settle_repair(now.into())?;
+        self.nameless = self.active.has_lost_its_name()?;
+        self.mend(now.into())?;
         if !self.write_seal(now.into())? && self.unsynced.is_empty() {
             return Ok(None);
         }
@@ -162,19 +229,20 @@ impl Log {
 
     /// Takes effect at the next `append` or `maintain`.
     pub fn set_options(&mut self, options: Options) {
-        self.options = options;
+        if std::mem::replace(&mut self.options, options).removes_files() != options.removes_files() {
+            self.stated = Stated::default();
+        }
     }
 
     /// Replaces the signing key with one that it endorses, and returns the new key's id.
     pub fn rotate_key(&mut self, by: &Actor, now: SystemTime) -> io::Result<String> {
         let time = Time::from(now);
-        self.settle_repair(time)?;
+        self.mend(time)?;
         self.commit_key()?;
         // The order is forced: the new key is durable before the log names it, and the log is durable
         // before the old key is destroyed. A crash at any point leaves the key that the log asks for.
         let (next, endorsement) = self.signer.successor()?;
         next.stage(&self.keys_dir)?;
-        File::open(&self.keys_dir)?.sync_all()?;
         self.write_own(&Own::Key { new_key: &next.id, endorsement: &endorsement, by }, time)?;
         (self.signer, self.key_staged) = (next, true);
         self.commit_key()?;
@@ -186,7 +254,7 @@ impl Log {
     /// Applies retention. Call it now and then, so that a quiet log ages too.
     pub fn maintain(&mut self, now: SystemTime) -> io::Result<()> {
         let time = Time::from(now);
-        self.settle_repair(time)?;
+        self.mend(time)?;
         // Removal comes first: it may be what makes room for a new file.
         self.retain(time)?;
         if self.rotation_due(time) {
@@ -196,11 +264,71 @@ impl Log {
         Ok(())
     }
 
-    fn settle_repair(&mut self, time: Time) -> io::Result<()> {
+    fn prepare_append(&mut self, time: Time) -> io::Result<()> {
+        self.mend(time)?;
+        if self.rotation_due(time) {
+            self.rotate(time)?;
+            // Failing to remove old files is no ground to refuse traffic; `maintain` reports it.
+            let _ = self.retain(time);
+        }
+        Ok(())
+    }
+
+    /// Puts right what a crash, or another program, has done to the active file. No record may be written before.
+    fn mend(&mut self, time: Time) -> io::Result<()> {
+        if self.active.is_truncated()? {
+            self.go_on_after_gap(time)?;
+        } else if self.nameless {
+            self.restore_file(time)?;
+        }
         if let Some(repair) = self.repair.clone() {
             self.write_own(&Own::Repair(&repair), time)?;
             self.repair = None;
             self.write_seal(time)?;
+        }
+        Ok(())
+    }
+
+    fn restore_file(&mut self, time: Time) -> io::Result<()> {
+        self.restore_folder()?;
+        match self.active.write_again() {
+            // Whoever removes the log to free a full disk gets the room, and the loss is on record.
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
+            {
+                self.active.abandon()?;
+                return self.go_on_after_gap(time);
+            }
+            written => written?,
+        }
+        self.nameless = false;
+        let finding = "was removed, renamed or replaced while in use, and all its records are written again; \
+            keep logrotate and clean-ups away from this folder, and set `keep_days` or `keep_size` under `audit`";
+        self.damage.push(Damage::new(&self.active.path, finding));
+        self.unsynced.push(Arc::new(File::open(&self.dir)?));
+        Ok(())
+    }
+
+    /// Leaves a file whose records cannot be had again, for one that continues the chain and says what is gone.
+    fn go_on_after_gap(&mut self, time: Time) -> io::Result<()> {
+        self.restore_folder()?;
+        let tail = Tail::find(&self.dir)?;
+        tail.as_ref().map_or(Ok(()), |tail| tail.active.drop_torn_line())?;
+        let gap = Gap::new(tail.map(|tail| tail.active.head), Some(self.active.head));
+        let broken = Break { gap: Some(gap), unendorsed_key: None };
+        let (next, folder) = begin_file(&self.dir, self.active.head, &self.signer, broken, time)?;
+        self.damage.push(gap.damage(&std::mem::replace(&mut self.active, next).path));
+        self.unsynced.push(folder);
+        (self.nameless, self.stated) = (false, Stated::default());
+        Ok(())
+    }
+
+    fn restore_folder(&mut self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o750).create(&self.dir)?;
+        if !self.dir.join(files::PUBLIC_KEY).exists() {
+            let found = open::check_public_key(&self.dir, &self.signer);
+            // A failed attempt is repeated at each record.
+            self.damage.extend(found.filter(|found| !self.damage.contains(found)));
         }
         Ok(())
     }
@@ -212,12 +340,18 @@ impl Log {
     }
 
     fn rotate(&mut self, time: Time) -> io::Result<()> {
+        // Once the file is closed, its records cannot be written again.
+        self.nameless = self.active.has_lost_its_name()?;
+        self.mend(time)?;
         self.write_seal(time)?;
         if self.unsynced.len() > 8 {
             self.take_unsynced().sync()?;
         }
-        let (next, folder) = begin_file(&self.dir, self.active.head, &self.signer, time)?;
+        let (next, folder) = begin_file(&self.dir, self.active.head, &self.signer, Break::default(), time)?;
         self.unsynced.extend([std::mem::replace(&mut self.active, next).file.clone(), folder]);
+        if self.options.removes_files() {
+            self.stated = Stated::default();
+        }
         Ok(())
     }
 
@@ -257,8 +391,17 @@ impl Log {
         self.active.write(&mut self.line)
     }
 
+    fn write_rules(&mut self, record: &RulesRecord, time: Time) -> io::Result<()> {
+        line::encode(&mut self.line, self.active.head, time, record)?;
+        self.active.write(&mut self.line)
+    }
+
     fn take_unsynced(&mut self) -> Unsynced {
-        Unsynced(self.unsynced.drain(..).chain([self.active.file.clone()]).collect())
+        Unsynced {
+            files: self.unsynced.drain(..).chain([self.active.file.clone()]).collect(),
+            sealed: Sealed { head: self.active.head, key: self.signer.id.clone() },
+            last_seal: self.last_seal.clone(),
+        }
     }
 }
 
@@ -270,6 +413,10 @@ impl Drop for Log {
 }
 
 impl Options {
+    fn removes_files(&self) -> bool {
+        self.keep_days.is_some() || self.keep_bytes.is_some()
+    }
+
     /// Whole files are removed, so several must fit in `keep_bytes`.
     fn file_bytes(&self) -> u64 {
         self.rotate_bytes.min(self.keep_bytes.map_or(u64::MAX, |bytes| bytes / 4)).max(4096)
@@ -291,9 +438,15 @@ impl Own<'_> {
 }
 
 /// Begins the file that follows `head`, and returns it with the folder, which now needs a sync.
-fn begin_file(dir: &Path, head: Head, signer: &Signer, time: Time) -> io::Result<(Active, Arc<File>)> {
+fn begin_file(
+    dir: &Path,
+    head: Head,
+    signer: &Signer,
+    broken: Break,
+    time: Time,
+) -> io::Result<(Active, Arc<File>)> {
     let folder = Arc::new(File::open(dir)?);
     let mut first = Vec::new();
-    Own::File { keys: &signer.succession }.encode(&mut first, head, signer, time)?;
+    Own::File { keys: &signer.succession, broken }.encode(&mut first, head, signer, time)?;
     Ok((Active::create(dir, head, time, &mut first)?, folder))
 }

@@ -26,6 +26,10 @@ fn what(json: &Value) -> Option<Vec<String>> {
         Some(format!("{limit}: {} of {}", amount(json["used"].as_u64()?), amount(json["allowed"].as_u64()?)))
     };
     let mut lines = vec![match text("event")? {
+        "policy" if text("session").is_some() => {
+            let source = Some(text("file")?).filter(|file| !file.is_empty()).unwrap_or("flags");
+            format!("Sandbox {} started with policy {:.12}, from {source}", text("session")?, text("policy")?)
+        }
         "policy" => format!("Policy {:.12} loaded from {}", text("policy")?, text("file")?),
         "grant" => format!("Granted {} until {:.16}", text("rule")?, text("until")?.replace('T', " ")),
         "freeze" => {

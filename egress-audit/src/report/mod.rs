@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use egress_policy::{Action, Check, Outcome};
 
+use crate::error::is_readable;
 use crate::{Error, Filter, Record, Row, Totals, Verdict, query, records, retained};
 
 /// Usage is gathered in slots of this many seconds.
@@ -85,7 +86,7 @@ struct Tally {
 impl Summary {
     fn add_decision(&mut self, row: &Row) {
         self.totals.add(row);
-        let Some(decision) = &row.record.decision else { return };
+        let Some(decision) = row.record.decision.as_ref().filter(|_| !row.began_earlier) else { return };
         let (agent, destination) = (decision.agent.clone(), row.record.destination());
         if decision.decision != Outcome::Allow {
             let (process, reason) = (
@@ -148,11 +149,6 @@ impl<const N: usize> Table<N> {
             tally.suggestion = row.record.decision.as_ref().and_then(|decision| decision.suggestion.clone());
         }
     }
-}
-
-/// The verdict at the top of the page already speaks for a line that is no record.
-fn is_readable<T>(item: &Result<T, Error>) -> bool {
-    !matches!(item, Err(Error::Unreadable { .. }))
 }
 
 fn seconds(time: SystemTime) -> u64 {

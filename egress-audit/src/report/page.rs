@@ -40,12 +40,15 @@ impl Display for Page<'_> {
 
 impl Page<'_> {
     fn scope(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Filter { agent, session, host, decision, since, until, .. } = self.filter;
+        let Filter { agent, session, host, decision, tool, user, reasons, since, until, .. } = self.filter;
         let limits = [
             agent.as_ref().map(|agent| format!("agent {agent}")),
             session.as_ref().map(|session| format!("session {session}")),
             host.as_ref().map(|host| format!("host {}", host.name)),
             decision.map(|decision| format!("decision {}", serde_json::json!(decision))),
+            tool.as_ref().map(|tool| format!("tool {tool}")),
+            user.map(|uid| format!("user {uid}")),
+            (!reasons.is_empty()).then(|| format!("reason {}", reasons.join(" or "))),
             since.map(|since| format!("from {}", minute(seconds(since)))),
             until.map(|until| format!("before {}", minute(seconds(until)))),
         ];
@@ -81,10 +84,15 @@ impl Page<'_> {
         ];
         tiles.iter().try_for_each(|(figure, what)| write!(f, "<div><b>{figure}</b>{what}</div>"))?;
         writeln!(f, "</div>")?;
+        let [sent, received] = [totals.earlier_bytes_sent, totals.earlier_bytes_received].map(ByteSize);
+        let earlier = format!(
+            "Flows that began earlier and lasted into this range, not counted above ({sent} sent and {received} received in all)"
+        );
+        note(f, totals.earlier_flows, &earlier)?;
         note(
             f,
             totals.uncounted_flows,
-            "Connections whose bytes are not counted, being open or cut off by a crash",
+            "Flows whose bytes are not all counted, being open or cut off by a crash",
         )
     }
 
@@ -156,7 +164,7 @@ impl Page<'_> {
         let rows = self.summary.changes.iter().rev().map(change::row);
         let columns =
             [("Time", ""), ("Agent", ""), ("What happened", "words"), ("By", ""), ("Reason given", "words")];
-        table(f, "Policy changes, freezes and repairs", columns, rows)?;
+        table(f, "Policy changes, freezes, faults and repairs", columns, rows)?;
         note(f, self.summary.earlier_changes, "Earlier ones, not shown")
     }
 }

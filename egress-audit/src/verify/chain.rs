@@ -1,6 +1,7 @@
 //! The rules of the chain: lines go in one by one, and the first that breaks a rule is refused.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Problem, Verdict};
 use crate::keys::Endorsement;
@@ -15,7 +16,12 @@ pub(super) struct Chain<'a> {
     pub(super) verdict: Verdict,
     /// Those not yet reached, latest first.
     pub(super) checkpoints: Vec<&'a Checkpoint>,
+    /// The first record that is missing before a file that says so. The records after it are checked all the same.
+    pub(super) first_gap: Option<u64>,
+    root: &'a PublicKey,
     key: PublicKey,
+    /// The `seq` that the first file's name gives.
+    start: u64,
     /// The `prev` of the first record, until a retention record accounts for it.
     unexplained: Option<String>,
     /// The last record that retention is known to have removed.
@@ -33,6 +39,8 @@ pub(super) enum Refusal {
 #[derive(Deserialize)]
 struct FileRecord {
     keys: Vec<Endorsement>,
+    gap: Option<IgnoredAny>,
+    unendorsed_key: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +50,7 @@ struct RetentionRecord {
 }
 
 impl<'a> Chain<'a> {
-    pub(super) fn new(key: &PublicKey, checkpoints: &'a [Checkpoint], first_seq: u64) -> Chain<'a> {
+    pub(super) fn new(key: &'a PublicKey, checkpoints: &'a [Checkpoint], first_seq: u64) -> Chain<'a> {
         let (mut due, expired): (Vec<_>, Vec<_>) =
             checkpoints.iter().partition(|point| point.seq >= first_seq);
         due.sort_by_key(|point| std::cmp::Reverse(point.seq));
@@ -54,7 +62,10 @@ impl<'a> Chain<'a> {
                 ..Verdict::default()
             },
             checkpoints: due,
+            first_gap: None,
+            root: key,
             key: key.clone(),
+            start: first_seq,
             unexplained: None,
             removed_through: 0,
         }
@@ -64,10 +75,21 @@ impl<'a> Chain<'a> {
         if record.v != 1 {
             return Err(Refusal::Here(Problem::UnknownVersion));
         }
-        if self.verdict.records == 0 {
-            self.begin(record).map_err(Refusal::Here)?;
-        } else {
-            self.check_link(record)?;
+        let file = (&*record.event == "file")
+            .then(|| serde_json::from_str::<FileRecord>(record.line).ok())
+            .flatten();
+        let skips = record.seq > self.head.seq.saturating_add(1);
+        let mut begins_run = true;
+        match file {
+            _ if self.verdict.records == 0 => self.begin(record, file).map_err(Refusal::Here)?,
+            Some(file) if file.unendorsed_key.is_some() => return Err(Refusal::Here(Problem::KeyLost)),
+            Some(file) if file.gap.is_some() && skips => {
+                self.pass_gap(record, &file).map_err(Refusal::Here)?
+            }
+            _ => {
+                self.check_link(record)?;
+                begins_run = false;
+            }
         }
         if is_signed(record) && !line::is_signed_by(record.line.as_bytes(), &self.key.0) {
             return Err(Refusal::Here(Problem::BadSignature));
@@ -81,7 +103,7 @@ impl<'a> Chain<'a> {
         if is_signed(record) {
             self.obey(record).ok_or(Refusal::Here(Problem::Unreadable))?;
             self.verdict.last_seq = record.seq;
-            if self.verdict.records == 0 {
+            if begins_run {
                 self.verdict.first_seq = record.seq;
             }
             self.verdict.records = record.seq - self.verdict.first_seq + 1;
@@ -95,17 +117,28 @@ impl<'a> Chain<'a> {
         self.unexplained.as_ref().map(|_| self.removed_through + 1)
     }
 
-    fn begin(&mut self, record: &Fields) -> Result<(), Problem> {
-        let first = serde_json::from_str::<FileRecord>(record.line).ok().filter(|_| &*record.event == "file");
+    fn begin(&mut self, record: &Fields, file: Option<FileRecord>) -> Result<(), Problem> {
         let first =
-            first.filter(|_| Some(record.seq) == self.head.seq.checked_add(1)).ok_or(Problem::OutOfPlace)?;
-        let key = first.keys.iter().try_fold(self.key.clone(), |key, next| key.successor(next));
-        self.key = key.filter(|key| record.key.as_deref() == Some(&key.id())).ok_or(Problem::WrongKey)?;
+            file.filter(|_| Some(record.seq) == self.head.seq.checked_add(1)).ok_or(Problem::OutOfPlace)?;
+        self.take_key(record, &first)?;
         if record.seq > 1 {
             self.unexplained = Some(record.prev.to_owned());
         } else if record.prev.as_bytes() != line::hex_of(&Hash::default()) {
             return Err(Problem::Changed);
         }
+        Ok(())
+    }
+
+    fn pass_gap(&mut self, record: &Fields, file: &FileRecord) -> Result<(), Problem> {
+        self.first_gap.get_or_insert(self.head.seq + 1);
+        self.checkpoints.retain(|point| point.seq >= record.seq);
+        self.take_key(record, file)
+    }
+
+    /// Follows a `file` record's endorsements from the trusted key.
+    fn take_key(&mut self, record: &Fields, file: &FileRecord) -> Result<(), Problem> {
+        let key = file.keys.iter().try_fold(self.root.clone(), |key, next| key.successor(next));
+        self.key = key.filter(|key| record.key.as_deref() == Some(&key.id())).ok_or(Problem::WrongKey)?;
         Ok(())
     }
 
@@ -130,7 +163,7 @@ impl<'a> Chain<'a> {
             "repair" => self.verdict.repairs += 1,
             "retention" => {
                 let RetentionRecord { through, through_sha256 } = serde_json::from_str(record.line).ok()?;
-                let last_gone = self.verdict.first_seq - 1;
+                let last_gone = self.start.saturating_sub(1);
                 if through < last_gone {
                     self.removed_through = self.removed_through.max(through);
                 }

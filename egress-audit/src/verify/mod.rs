@@ -93,6 +93,10 @@ impl Walk<'_> {
         }
         let record = Fields::parse(line.bytes).ok_or(Refusal::Here(Problem::Unreadable))?;
         self.chain.take(&record, hash)?;
+        if let Some((_, first)) = self.files.last_mut().filter(|_| line.offset == 0) {
+            // After a gap, that is not the one that was expected.
+            *first = record.seq;
+        }
         self.index.take(line, &record, hash);
         Ok(())
     }
@@ -113,6 +117,9 @@ impl Walk<'_> {
     }
 
     fn finish(&mut self, torn: Option<&Path>) -> Option<Fault> {
+        if let Some(seq) = self.chain.first_gap.filter(|_| self.chain.first_missing().is_none()) {
+            return Some(self.fault(seq, Problem::Gap));
+        }
         let Chain { head, verdict, checkpoints, .. } = &self.chain;
         if let Some(path) = torn.filter(|torn| self.files.last().is_none_or(|(last, _)| last != torn)) {
             self.files.push((path.to_owned(), head.seq.saturating_add(1)));
@@ -160,6 +167,7 @@ impl IndexCheck {
         else {
             return;
         };
+        self.rebuilt.version = block.version;
         self.rebuilt.push(line.offset, line.bytes, Some(record), hash);
         if end >= block.bytes.end || self.rebuilt.is_full() {
             self.next_block += 1;

@@ -54,6 +54,8 @@ pub enum Problem {
     Unsealed,
     Truncated,
     Rewritten,
+    Gap,
+    KeyLost,
 }
 
 impl Verdict {
@@ -113,6 +115,8 @@ impl fmt::Display for Problem {
                 "no seal covers this record or those after it; if the daemon crashed, it seals them at its next start"
             }
             Problem::Truncated => "the log ends before this record, but a checkpoint shows that it went on",
+            Problem::Gap => "records are missing here; the daemon found them gone, and went on after the gap",
+            Problem::KeyLost => "the signing key was lost, and nothing vouches for the key that signs from here on",
             Problem::Rewritten => {
                 "the record is not the checkpoint's: the log was rewritten, or the checkpoint is from another log"
             }

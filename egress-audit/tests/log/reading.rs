@@ -126,7 +126,8 @@ fn filters() -> impl Strategy<Value = Filter> {
         events: event.into_iter().map(Into::into).collect(),
         since: since.map(at),
         until: until.map(at),
-        no_index: false,
+        earlier_flows: until.is_none(),
+        ..Filter::default()
     })
 }
 

@@ -140,7 +140,10 @@ fn a_log_rewritten_with_the_real_key_fails_only_against_a_checkpoint() {
     let scene = Scene::new();
     fill(&mut scene.open(), 3, at(0));
     let checkpoint = egress_audit::checkpoint(scene.dir()).unwrap().unwrap();
-    fs::remove_dir_all(scene.dir().join("audit")).unwrap();
+    let path = &scene.files("jsonl")[0];
+    let text = fs::read_to_string(path).unwrap();
+    fs::write(path, text.split_inclusive('\n').next().unwrap()).unwrap();
+    fs::remove_file(scene.dir().join("keys/last-seal.json")).unwrap();
     fill(&mut scene.open(), 3, at(1));
     scene.assert_whole();
     assert_eq!(scene.verify_against(&[checkpoint]).fault.unwrap().problem, Problem::Rewritten);

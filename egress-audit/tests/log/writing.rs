@@ -199,10 +199,12 @@ fn a_crash_on_either_side_of_the_key_record_leaves_a_key_that_works() {
         let scene = Scene::new();
         fill(&mut scene.open(), 1, at(0));
         let (key, path) = (scene.dir().join("keys/audit.key"), &scene.files("jsonl")[0]);
-        let old_key = fs::read(&key).unwrap();
+        let last_seal = scene.dir().join("keys/last-seal.json");
+        let (old_key, old_seal) = (fs::read(&key).unwrap(), fs::read(&last_seal).unwrap());
         scene.open().rotate_key(&root(), at(0)).unwrap();
         fs::rename(&key, key.with_extension("key.next")).unwrap();
         fs::write(&key, old_key).unwrap();
+        fs::write(&last_seal, old_seal).unwrap();
         let text = fs::read_to_string(path).unwrap();
         fs::write(path, text.split_inclusive('\n').take(3 + usize::from(record_written)).collect::<String>())
             .unwrap();
@@ -217,7 +219,10 @@ fn a_lost_signing_key_is_not_quietly_replaced() {
     let scene = Scene::new();
     fill(&mut scene.open(), 1, at(0));
     fs::remove_dir_all(scene.dir().join("keys")).unwrap();
-    assert!(matches!(Log::open(scene.dir(), Options::default(), at(0)), Err(Error::SigningKey(_))));
+    let mut log = scene.open();
+    assert_eq!(log.take_damage()[0].file, scene.dir().join("keys/audit.key"));
+    fill(&mut log, 1, at(0));
+    assert_eq!(scene.verify().fault.map(|fault| fault.problem), Some(Problem::KeyLost));
 }
 
 #[test]

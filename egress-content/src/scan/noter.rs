@@ -55,7 +55,9 @@ impl Noter {
     /// About how many bytes it holds to read the compressed files in the response.
     pub fn memory(&self) -> usize {
         let layers = std::iter::successors(Some(&self.body), |layer| layer.inner.as_deref());
-        layers.map(|layer| layer.unpacker.memory() + if layer.depth > 0 { layer.text.capacity() } else { 0 }).sum()
+        layers
+            .map(|layer| layer.unpacker.memory() + if layer.depth > 0 { layer.text.capacity() } else { 0 })
+            .sum()
     }
 
     /// Ends the response, however it ended, and returns the last entries to store.

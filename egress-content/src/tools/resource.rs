@@ -2,8 +2,8 @@
 
 /// Schemes whose authority is a host to connect to. A server's own scheme, as in `notes://today`, is not one.
 const NETWORK_SCHEMES: &[&str] = &[
-    "http", "https", "ws", "wss", "ftp", "ftps", "sftp", "ssh", "smb", "nfs", "dav", "davs", "gopher", "ldap",
-    "ldaps", "s3", "gs",
+    "http", "https", "ws", "wss", "ftp", "ftps", "sftp", "ssh", "smb", "nfs", "dav", "davs", "gopher",
+    "ldap", "ldaps", "s3", "gs",
 ];
 
 /// Whether the URI is a network address or holds one, as `git+https://…` and `view:http%3A//…` do.

@@ -47,15 +47,10 @@ impl Policy {
         daemon.differs("proxy", &old.proxy, &self.proxy);
 
         for name in old.agents.keys().chain(self.agents.keys()).collect::<BTreeSet<_>>() {
-            let mut differ = Differ { agent: Some(name), changes: &mut changes };
-            match (old.agents.get(name), self.agents.get(name)) {
-                (Some(old), Some(new)) if old.hash() == new.hash() => {}
-                (Some(old), Some(new)) => differ.agent(old, new),
-                (None, Some(new)) => {
-                    differ.push(Effect::Widens, "the agent is added".into());
-                    differ.agent(&new.without_permissions(), new);
-                }
-                (_, None) => differ.push(Effect::Narrows, "the agent is removed".into()),
+            match self.agents.get(name) {
+                Some(new) => changes.extend(new.changes_from(old.agents.get(name))),
+                None => Differ { agent: Some(name), changes: &mut changes }
+                    .push(Effect::Narrows, "the agent is removed".into()),
             }
         }
         changes.sort();
@@ -71,6 +66,23 @@ impl Display for Change {
 }
 
 impl Agent {
+    /// What differs from `old`, with what widens first. With no `old`, all that it may do.
+    pub fn changes_from(&self, old: Option<&Agent>) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let mut differ = Differ { agent: Some(self.name()), changes: &mut changes };
+        match old {
+            Some(old) if old.hash() == self.hash() => {}
+            Some(old) => differ.agent(old, self),
+            None => {
+                differ.push(Effect::Widens, "the agent is added".into());
+                differ.agent(&self.without_permissions(), self);
+            }
+        }
+        changes.sort();
+        changes.dedup();
+        changes
+    }
+
     /// What a new agent is compared with, so that only what it may do is listed.
     fn without_permissions(&self) -> Agent {
         let Settings { name, budget, scan, rego, data_classes, registries, .. } = self.settings().clone();

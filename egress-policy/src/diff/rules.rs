@@ -38,7 +38,9 @@ impl Differ<'_> {
         for place @ &(target, (port, protocol)) in &places {
             let text = target.on(port, protocol);
             let rules = [old, new].map(|agent| agent.rule_for(target, port, protocol));
-            let effect = if rules.iter().all(Option::is_some) { Effect::Changes } else { Effect::Widens };
+            // A rule under a wider one adds nothing, unless it outlasts that one's exception.
+            let [old_end, new_end] = [old, new].map(|agent| agent.allows_until(target, port, protocol));
+            let effect = if old_end.is_some() && old_end == new_end { Effect::Changes } else { Effect::Widens };
             match (before.contains(place), after.contains(place)) {
                 (false, true) => self.push(effect, format!("allow gains {text}")),
                 (true, false) => self.push(effect.reversed(), format!("allow loses {text}")),
@@ -125,6 +127,12 @@ impl Differ<'_> {
 }
 
 impl Agent {
+    /// When the last rule that covers all of `target` on this port ends; `None` without such a rule.
+    fn allows_until(&self, target: &Target, port: u16, protocol: Protocol) -> Option<u64> {
+        let covering = self.rules_over(target).filter(|rule| rule.covers(port, protocol));
+        covering.map(|rule| rule.until().unwrap_or(u64::MAX)).max()
+    }
+
     /// Whether inspection overrides a rule that allows UDP to this name; `None` without such a rule.
     fn holds_back_udp(&self, target: &Target, port: u16) -> Option<bool> {
         self.rule_for(target, port, Protocol::Udp).filter(|_| matches!(target, Target::Host(_)))?;

@@ -123,7 +123,7 @@ fn checkpoints_kept_by_a_receiver_show_that_the_log_was_cut() {
 }
 
 #[test]
-fn a_real_alertmanager_fires_on_a_freeze_and_resolves_on_its_thaw() {
+fn a_real_alertmanager_whose_clock_is_behind_fires_on_a_freeze_and_resolves_on_its_thaw() {
     let lab = lab_with_monitors();
     lab.write("/tmp/am.yaml", "route: {receiver: none}\nreceivers: [{name: none}]");
     let _alertmanager = lab
@@ -133,7 +133,12 @@ fn a_real_alertmanager_fires_on_a_freeze_and_resolves_on_its_thaw() {
                --web.listen-address 127.0.0.1:9093 --cluster.listen-address ''")
         .spawn();
     let alerts = "alerts: [{webhook: 'http://127.0.0.1:9093', format: alertmanager, events: [deny, freeze]}]";
-    let (_daemon, mut probe) = service(&lab, "", alerts);
+    lab.write(POLICY_FILE, fs::read_to_string(lab.policy("")).unwrap() + alerts);
+    let _daemon = lab.daemon_with(|daemon| {
+        let ahead = daemon.env("LD_PRELOAD", "/srv/monitors/libfaketimeMT.so.1").env("FAKETIME", "+2");
+        ahead.env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    });
+    let mut probe = lab.sandbox_of(ALICE).agent("bot").probe();
     let firing = || lab.sh("curl -s http://127.0.0.1:9093/api/v2/alerts").output().stdout;
 
     probe.refused("resolve('paste.example')");

@@ -62,7 +62,10 @@ fn the_readme_leads_from_no_policy_to_a_denial_and_its_fix() {
     let rule = denied.stderr.split_once("--allow ").unwrap().1.lines().next().unwrap();
     let policy = fs::read_to_string("/home/alice/policy.yaml").unwrap();
     lab.write("/home/alice/policy.yaml", policy.replace("allow:\n", &format!("allow:\n      - {rule}\n")));
-    typed(&lab, &enforce).output().assert_success().assert_stdout_has("hello from docs.example");
+    typed(&lab, &enforce).output().assert_code(125).assert_stderr_has("allow gains docs.example");
+    lab.assert_unreached(&docs);
+    let accept = enforce.replace("--policy", "--accept --policy");
+    typed(&lab, &accept).output().assert_success().assert_stdout_has("hello from docs.example");
     lab.egress("check").arg(lab.write("/tmp/deep.yaml", deep_policy)).output().assert_success();
 }
 

@@ -72,10 +72,12 @@ fn a_link_local_server_is_reached_through_the_interface_that_its_line_names() {
     let lab = Lab::new();
     let docs = lab.site("docs.example");
     // The same prefix on another interface, where a query without its zone would go.
-    lab.sh("ip link add other0 type veth peer name other1 && ip link set other0 up && ip link set other1 up &&
-            ip route add fe80::/64 dev other0 metric 1")
-        .output()
-        .assert_success();
+    lab.sh(
+        "ip link add other0 type veth peer name other1 && ip link set other0 up && ip link set other1 up &&
+            ip route add fe80::/64 dev other0 metric 1",
+    )
+    .output()
+    .assert_success();
     lab.internet.ip("address add fe80::1/64 dev wan0 nodad");
     lab.internet.dns_at(("fe80::1%wan0", 53)).set("docs.example", [Rr::address(docs.v4)]);
     lab.write("/etc/resolv.conf", "nameserver fe80::1%eth0\n");
@@ -99,7 +101,9 @@ fn records_other_than_addresses_are_looked_up_for_a_name_that_a_proxy_or_the_hos
         lab.audit().expect_twice(&format!("event=dns decision=allow host={name}"));
     }
     probe.expect(&dig("outside.example SRV"), "").expect(&dig("paste.example TXT"), "");
-    probe.finish().assert_stderr_has("SRV look-up of outside.example, and the policy's `proxy` carries no DNS");
+    probe
+        .finish()
+        .assert_stderr_has("SRV look-up of outside.example, and the policy's `proxy` carries no DNS");
     lab.dns.assert_never_asked("paste");
 }
 
@@ -114,7 +118,12 @@ fn each_denied_curl_is_one_denial_whatever_the_search_domains() {
             ("curl -s https://paste", "summary: 1 denied"),
             ("curl -s https://paste.example; curl -s https://paste.example", "summary: 2 denied"),
         ] {
-            lab.sandbox().allow("docs.example").network(network).sh(script).output().assert_stderr_has(summary);
+            lab.sandbox()
+                .allow("docs.example")
+                .network(network)
+                .sh(script)
+                .output()
+                .assert_stderr_has(summary);
         }
     }
     lab.dns.assert_never_asked("paste");

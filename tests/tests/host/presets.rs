@@ -89,8 +89,9 @@ fn git_lfs_and_a_release_upload_work_under_the_github_preset() {
         store.lock().unwrap().clone_from(&request.body);
         Response::new(200, "")
     });
-    let _downloads =
-        lab.site_with("github-cloud.githubusercontent.com", move |_| Response::new(200, stored.lock().unwrap().clone()));
+    let _downloads = lab.site_with("github-cloud.githubusercontent.com", move |_| {
+        Response::new(200, stored.lock().unwrap().clone())
+    });
     let (verifier, uploads) = (lab.site("lfs.github.com"), lab.site("uploads.github.com"));
 
     let script = "set -e; cd; git init -q app; cd app; git remote add origin https://github.com/acme/app

@@ -2,6 +2,7 @@
 //! they run on, so they run only in the throwaway guest of `cargo xtask test`.
 
 mod daemon;
+mod limits;
 mod machine;
 mod package;
 mod resolved;

@@ -66,7 +66,7 @@ fn a_socket_made_after_the_start_is_unreachable_or_doctor_states_the_limit() {
         }
         assert!(servers.iter().all(|server| server.visits().is_empty()));
     } else {
-        lab.egress("doctor").output().assert_stdout_has("Unix socket");
+        lab.egress("doctor").output().assert_stdout_has("after a sandbox starts is reachable");
     }
     lab.unconfined().ok("unix('/tmp/late.sock')");
 }

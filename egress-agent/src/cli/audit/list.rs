@@ -149,9 +149,13 @@ fn totals_text(totals: Totals, filter: &Filter, retained: Option<Retained>) -> S
         text += &format!(" (allow {allow}, deny {deny}, would_deny {would_deny})");
         text += &format!("\nsent:     {}\nreceived: {}", size(bytes_sent), size(bytes_received));
     }
+    if totals.earlier_flows > 0 {
+        let (sent, received) = (size(totals.earlier_bytes_sent), size(totals.earlier_bytes_received));
+        text += &format!("\nflows that began earlier and lasted into this range: {}", totals.earlier_flows);
+        text += &format!("\n  over their whole life, and not in the sums: sent {sent}, received {received}");
+    }
     if uncounted_flows > 0 {
-        text +=
-            &format!("\nconnections not in these sums, being open or cut off by a crash: {uncounted_flows}");
+        text += &format!("\nflows not fully counted, being open or cut off by a crash: {uncounted_flows}");
     }
     for (label, time) in [("from:  ", filter.since), ("before:", filter.until)] {
         text.extend(time.map(|time| format!("\n{label}   {}", rfc3339(time, 0))));

@@ -2,6 +2,7 @@
 //! None of it needs the daemon.
 
 mod list;
+mod policy;
 mod progress;
 mod rows;
 mod select;
@@ -45,8 +46,14 @@ pub(super) enum Audit {
   egress audit query --agent triage --host api.github.com --since 2027-03 --until 2027-03
   egress audit query --decision deny --since 2h
   egress audit query --host '*.acme.example' --csv > acme.csv
-  egress audit query --event policy,grant,freeze,thaw")]
+  egress audit query --tool send_email --user alice --reason secret,data_class
+  egress audit query --agent triage --event policy,grant,freeze,thaw")]
     Query(list::Query),
+    /// Print what an agent was allowed at some time
+    #[command(after_help = "Examples:
+  egress audit policy --agent triage --at 2027-03-01T09:30:00Z
+  egress audit policy --agent triage --at yesterday")]
+    Policy(policy::Policy),
     /// Write one self-contained HTML page: use against budget, destinations, denials and changes
     #[command(after_help = "Examples:
   egress audit report > report.html
@@ -77,6 +84,7 @@ impl Command {
             Audit::Checkpoint => checkpoint(common),
             Audit::Tail(tail) => tail.run(common),
             Audit::Query(query) => query.run(common),
+            Audit::Policy(policy) => policy.run(common),
             Audit::Report(report) => report.run(common),
             Audit::Index => index(common),
         }

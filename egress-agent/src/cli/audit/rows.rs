@@ -16,7 +16,8 @@ const BATCH: usize = 1000;
 const MAX_WIDTH: usize = 40;
 /// New columns go at the end.
 const CSV_COLUMNS: &str = "time,seq,event,decision,agent,session,uid,pid,process,tool,host,ip,port,protocol,\
-    method,path,check,rule,reason,detail,count,bytes_sent,bytes_received,duration_ms,payload_sha256,policy";
+    method,path,check,rule,reason,detail,count,bytes_sent,bytes_received,duration_ms,payload_sha256,policy,\
+    status,open,began_earlier";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
@@ -86,6 +87,12 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         None => (plain(&record.json()["agent"]), String::new(), String::new()),
     };
     let cut = row.close.as_ref().and_then(|close| close.reason.as_ref().or(close.error.as_ref()));
+    let notes = [
+        status(row).map(|status| format!(", status {status}")),
+        cut.map(|why| format!(", ended: {why}")),
+        row.began_earlier.then(|| ", began earlier".into()),
+        row.open.then(|| ", still open".into()),
+    ];
     [
         rfc3339(record.time, 0),
         record.seq.to_string(),
@@ -96,7 +103,7 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         record.destination(),
         size(row.bytes_sent()),
         size(row.bytes_received()),
-        record.summary() + &cut.map(|why| format!(", ended: {why}")).unwrap_or_default(),
+        record.summary() + &String::from_iter(notes.into_iter().flatten()),
     ]
     .map(|cell| if cell.is_empty() { "-".to_owned() } else { inert(&cell).into_owned() })
 }
@@ -107,6 +114,9 @@ fn json(row: &Row) -> io::Result<String> {
     let mut json = line.strip_suffix('}').unwrap_or(line).to_owned();
     for (name, bytes) in [("bytes_sent", row.bytes_sent()), ("bytes_received", row.bytes_received())] {
         json.extend(bytes.map(|bytes| format!(",\"{name}\":{bytes}")));
+    }
+    for (name, _) in marks(row).into_iter().filter(|(_, is_set)| *is_set) {
+        json += &format!(",\"{name}\":true");
     }
     if let Some(close) = &row.close {
         json += ",\"close\":";
@@ -124,8 +134,14 @@ fn csv(row: &Row) -> String {
         fields["bytes_sent"] = row.bytes_sent().into();
         fields["bytes_received"] = row.bytes_received().into();
         fields["duration_ms"] = row.close.as_ref().and_then(|close| close.duration_ms).into();
+        fields["status"] = status(row).into();
+        for (name, is_set) in marks(row) {
+            fields[name] = is_set.then_some(true).into();
+        }
     } else {
         fields["detail"] = row.record.summary().into();
+        // The column is for responses, and an `exit` record has a field of that name too.
+        fields["status"] = row.record.close.as_ref().and_then(|close| close.status).into();
     }
     let cell = |column| match &fields[column] {
         Value::String(text) => csv_text(text),
@@ -133,6 +149,14 @@ fn csv(row: &Row) -> String {
         value => csv_text(&value.to_string()),
     };
     Vec::from_iter(CSV_COLUMNS.split(',').map(cell)).join(",")
+}
+
+fn status(row: &Row) -> Option<u16> {
+    row.close.as_ref()?.status
+}
+
+fn marks(row: &Row) -> [(&'static str, bool); 2] {
+    [("open", row.open), ("began_earlier", row.began_earlier)]
 }
 
 /// Puts an apostrophe before whatever a spreadsheet could take for a formula: at the start of the
@@ -184,7 +208,7 @@ mod tests {
             bytes: Some(40),
             bytes_in: Some(7),
             duration_ms: Some(9),
-            status: None,
+            status: Some(201),
             reason: None,
             error: text(),
         };
@@ -206,6 +230,10 @@ mod tests {
         ] {
             let text = printed(format);
             assert!(text.lines().count() == lines && text.contains(totals), "{text}");
+            assert!(
+                ["status 201", ",201,", r#""status":201"#].iter().any(|said| text.contains(said)),
+                "{text}"
+            );
             assert!(text.lines().all(|line| inert(line) == line), "{text}");
         }
         assert_eq!(serde_json::from_str::<Value>(&printed(Format::Json)).unwrap()["host"], HOSTILE);

@@ -3,11 +3,13 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
+use clap::builder::PossibleValuesParser;
 use egress_audit::{Filter, HostPattern};
-use egress_policy::{Outcome, parse_duration};
+use egress_policy::{Outcome, Reason, parse_duration};
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use nix::unistd::User;
 
 #[derive(clap::Args)]
 pub(super) struct Select {
@@ -23,6 +25,16 @@ pub(super) struct Select {
     /// Only this verdict
     #[arg(long, ignore_case = true)]
     decision: Option<Verdict>,
+    /// Only calls to this tool
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Only sandboxes that ran as this user, and changes that this user made; a name or a uid
+    #[arg(long, value_parser = uid)]
+    user: Option<u32>,
+    /// Only these reasons, such as secret or name_not_allowed
+    #[arg(long, value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Reason::ALL.iter().map(|reason| reason.code())))]
+    reason: Vec<String>,
     /// From this time on: 2027-03-01T09:30:00Z, 2027-03-01, 2027-03, today, or an age such as 2h (all UTC)
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
@@ -58,9 +70,43 @@ impl Select {
         });
         let since = since.map(SystemTime::try_from).transpose()?;
         let until = until.map(SystemTime::try_from).transpose()?;
-        let Select { agent, host, session, no_index, .. } = self;
-        Ok(Filter { agent, session, host, decision, events, since, until, no_index })
+        let Select { agent, host, session, tool, user, reason, no_index, .. } = self;
+        let reasons = reason.iter().map(|reason| reason.to_ascii_lowercase()).collect();
+        Ok(Filter {
+            agent,
+            session,
+            host,
+            decision,
+            tool,
+            user,
+            reasons,
+            events,
+            since,
+            earlier_flows: true,
+            until,
+            no_index,
+        })
     }
+}
+
+/// Like [`period`], but a moment that is given to the second lasts that second, as tables show no more of it.
+pub(super) fn span(text: &str) -> anyhow::Result<(Timestamp, Timestamp)> {
+    let (start, end) = period(text, Timestamp::now())?;
+    let least = if start.subsec_nanosecond() == 0 {
+        SignedDuration::from_secs(1)
+    } else {
+        SignedDuration::from_micros(1)
+    };
+    Ok((start, end.max(start.checked_add(least)?)))
+}
+
+fn uid(user: &str) -> anyhow::Result<u32> {
+    if let Ok(uid) = user.parse() {
+        return Ok(uid);
+    }
+    let account = User::from_name(user)?
+        .context("this machine has no such user, and records hold uids; give the uid")?;
+    Ok(account.uid.as_raw())
 }
 
 /// The first moment of what `text` names and the first after it, which for a moment are the same.

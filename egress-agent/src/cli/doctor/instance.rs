@@ -13,6 +13,7 @@ use crate::control::Client;
 use crate::control::protocol::{Reply, Request, Status};
 use crate::instance::Instance;
 use crate::policy_file::{self, DEFAULT_PATH};
+use crate::sandbox::unix_guard::Guard;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOW_SPACE: u64 = 256_000_000;
@@ -36,15 +37,18 @@ pub(super) fn policy(named: Option<&Path>) -> Finding {
     }
 }
 
+/// The guard that the running daemon gives its sandboxes.
+pub(super) fn unix_guard(state_dir: &Path) -> Option<Guard> {
+    match ask_status(&Instance { state_dir: state_dir.into() }.control_socket()) {
+        Ok(Reply::Status(status)) => status.unix_guard,
+        _ => None,
+    }
+}
+
 pub(super) fn daemon(state_dir: &Path) -> Finding {
     let socket = Instance { state_dir: state_dir.into() }.control_socket();
-    let ask = || {
-        let mut client = Client::connect(&socket)?;
-        client.stream().set_read_timeout(Some(PATIENCE))?;
-        client.ask(&Request::Status)
-    };
     let restart = "see `journalctl -u egress-agent`, then `systemctl restart egress-agent`";
-    match ask() {
+    match ask_status(&socket) {
         Ok(Reply::Status(status)) => judge(&status),
         Ok(other) => Finding::fail(format!("it answered {other:?}"), restart),
         Err(error) => match error.kind() {
@@ -86,6 +90,12 @@ pub(super) fn log(state_dir: &Path) -> Finding {
         ),
         free => Finding::ok(format!("{held}; {} free", ByteSize(free))),
     }
+}
+
+fn ask_status(socket: &Path) -> io::Result<Reply> {
+    let mut client = Client::connect(socket)?;
+    client.stream().set_read_timeout(Some(PATIENCE))?;
+    client.ask(&Request::Status)
 }
 
 fn judge(status: &Status) -> Finding {

@@ -65,7 +65,7 @@ impl Command {
             ("apparmor", &namespaces::apparmor),
             ("landlock", &unix_sockets::landlock),
             ("bpf-lsm", &|| bpf_lsm.state()),
-            ("unix-sockets", &|| bpf_lsm.guard()),
+            ("unix-sockets", &|| bpf_lsm.guard(instance::unix_guard(&common.state_dir))),
             ("programs", &machine::programs),
             ("policy", &|| instance::policy(policy.as_deref())),
             ("daemon", &|| instance::daemon(&common.state_dir)),

@@ -46,8 +46,10 @@ impl BpfLsm {
         }
     }
 
-    pub(super) fn guard(&self) -> Finding {
-        let guard = Guard::best(matches!(self, Self::Works), false);
+    /// `in_use` is what a running daemon says. Its unit or its environment can keep it from the best guard.
+    pub(super) fn guard(&self, in_use: Option<Guard>) -> Finding {
+        let best = Guard::best(matches!(self, Self::Works), false);
+        let guard = in_use.unwrap_or(best);
         let late = "masks: a Unix socket made in a shared folder after a sandbox starts is reachable";
         let limit = match guard {
             Guard::Bpf => {
@@ -62,6 +64,13 @@ impl BpfLsm {
             Guard::Masks => format!("{late}, and so is any abstract one under `network: host`"),
         };
         let fix = match self {
+            _ if guard != best => {
+                "this kernel can do better: unset EGRESS_UNIX_GUARD for the daemon, allow it the system call \
+                landlock_create_ruleset, and restart it while no sandbox runs"
+            }
+            Self::Unknown if in_use.is_some() => {
+                "run `sudo egress doctor`, which can tell why BPF is not used"
+            }
             Self::Unknown => {
                 return Finding::needs_root(format!("guarded by BPF if that works, and else by {limit}"));
             }

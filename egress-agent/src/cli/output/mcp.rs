@@ -16,9 +16,9 @@ use sha2::{Digest, Sha256};
 use super::Answer;
 use super::link::{Link, read_line, unavailable};
 use crate::control::inside::{Relay, Request};
+use crate::control::protocol::ENVIRONMENT_INSIDE;
 use crate::tools::mcp::rpc::{self, Sender};
 
-const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
 const USAGE: &str =
     "run `egress-run --agent NAME -- egress mcp -- SERVER`, or start the MCP client with `egress-run`";
 

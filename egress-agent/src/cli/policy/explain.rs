@@ -77,7 +77,9 @@ impl Args {
                 // The rule opens the port, but the path or the DNS answer can still be refused.
                 verdict.suggestion.take_if(|rule| {
                     let with_rule = Overrides { allow: vec![rule.clone()], ..Overrides::default() };
-                    !agent.with_overrides(&with_rule).is_ok_and(|(agent, _)| judge(&agent).decision == Outcome::Allow)
+                    !agent
+                        .with_overrides(&with_rule)
+                        .is_ok_and(|(agent, _)| judge(&agent).decision == Outcome::Allow)
                 });
                 (shown(&place, &method), verdict)
             }
@@ -87,7 +89,9 @@ impl Args {
         lines.extend(verdict.rule.iter().map(|rule| format!("  rule:  {rule}")));
         lines.extend(verdict.check.map(|check| format!("  check: {check}, {}", looks_at(check))));
         lines.extend(verdict.until.iter().map(|until| format!("  until: {until}")));
-        lines.extend(verdict.suggestion.iter().map(|rule| format!("  allow it with --allow {}", for_a_shell(rule))));
+        lines.extend(
+            verdict.suggestion.iter().map(|rule| format!("  allow it with --allow {}", for_a_shell(rule))),
+        );
         out.item(&Explanation { agent: agent.name(), target: &target, verdict: &verdict }, &lines)?;
         Ok(if verdict.decision == Outcome::Allow { Answer::Yes } else { Answer::No })
     }

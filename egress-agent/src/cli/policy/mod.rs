@@ -102,7 +102,12 @@ fn presets(name: Option<&str>, out: &mut Out) -> anyhow::Result<Answer> {
     for preset in name.map(Preset::named).transpose()?.map_or(PRESETS, std::slice::from_ref) {
         let mut lines = vec![format!("{}: {}", preset.name, preset.about)];
         lines.extend(preset.allow.iter().map(|rule| format!("  allow {rule}")));
-        lines.extend(preset.optional.iter().map(|host| format!("  quiet {host} (tried at start-up; no alert in the first minute)")));
+        lines.extend(
+            preset
+                .optional
+                .iter()
+                .map(|host| format!("  quiet {host} (tried at start-up; no alert in the first minute)")),
+        );
         lines.extend(preset.deny.iter().map(|rule| format!("  deny  {rule} (telemetry; no alert)")));
         out.item(preset, &lines)?;
     }

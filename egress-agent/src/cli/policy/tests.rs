@@ -115,7 +115,9 @@ fn check_builds_what_the_daemon_would() {
         let (answer, items) = scene.json("check @p");
         (answer, items[0]["line"].as_u64(), items[0]["message"].as_str().unwrap_or_default().to_owned())
     };
-    let rule = |key: &str, file: &std::path::Path| format!("allow: [{{host: a.example, {}}}]", key.replace('@', file.to_str().unwrap()));
+    let rule = |key: &str, file: &std::path::Path| {
+        format!("allow: [{{host: a.example, {}}}]", key.replace('@', file.to_str().unwrap()))
+    };
     let sockets: Vec<String> = (0..16).map(|number| format!("unix:/run/{number}")).collect();
     let credential = "credential: {header: x-key, file: @}";
     for (agent, more, line, cause) in [
@@ -140,7 +142,10 @@ fn explain_suggests_only_what_works_when_pasted() {
     for (target, pasted) in [
         ("[2001:db8::1]:22", "'[2001:db8::1]:22'"),
         ("git.example:22", "ssh://git.example"),
-        ("db.example:5432 --ip 10.0.0.1", r#"'{host: db.example:5432, check: address, addresses: ["10.0.0.1"]}'"#),
+        (
+            "db.example:5432 --ip 10.0.0.1",
+            r#"'{host: db.example:5432, check: address, addresses: ["10.0.0.1"]}'"#,
+        ),
     ] {
         let (_, text) = scene.egress(&format!("explain --policy @p {target}")).unwrap();
         assert!(text.ends_with(&format!("--allow {pasted}\n")), "{text}");

@@ -7,10 +7,10 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use egress_common::MAX_UNIX_SOCKETS;
 use egress_policy::{Agent, PolicyError, PolicyText};
 
 use crate::alerts::Targets;
+use crate::control::protocol::MAX_UNIX_SOCKETS;
 use crate::policy_file::LoadedPolicy;
 use crate::rego::Rego;
 use crate::{scanner, secret_file, trust};
@@ -25,8 +25,8 @@ pub(super) fn build(policy: &LoadedPolicy) -> Result<Vec<PathBuf>, PolicyError> 
     }
     for agent in policy.agents() {
         Rego::of(agent)?;
-        if agent.unix_sockets().len() >= MAX_UNIX_SOCKETS {
-            let cause = format!("at most {} Unix sockets can be listed", MAX_UNIX_SOCKETS - 1);
+        if agent.unix_sockets().len() > MAX_UNIX_SOCKETS {
+            let cause = format!("at most {MAX_UNIX_SOCKETS} Unix sockets can be listed");
             return Err(at_key(policy, &["agents", agent.name(), "allow"], cause));
         }
     }
@@ -36,12 +36,18 @@ pub(super) fn build(policy: &LoadedPolicy) -> Result<Vec<PathBuf>, PolicyError> 
     let secrets = policy.secret_files();
     let mut missing = BTreeSet::new();
     for path in secrets.iter().chain(roots.iter().copied()) {
-        match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(|error| error.kind()) {
+        match File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .map_err(|error| error.kind())
+        {
             Err(kind @ (ErrorKind::NotFound | ErrorKind::PermissionDenied)) => {
                 missing.extend((kind == ErrorKind::NotFound).then(|| path.clone()));
             }
             _ if roots.contains(path) => {
-                trust::client_config(&policy.files, Some(path)).map_err(|error| at_file(policy, path, &error))?;
+                trust::client_config(&policy.files, Some(path))
+                    .map_err(|error| at_file(policy, path, &error))?;
             }
             _ => {
                 secret_file::read(&policy.files, path).map_err(|error| at_file(policy, path, &error))?;
@@ -50,8 +56,9 @@ pub(super) fn build(policy: &LoadedPolicy) -> Result<Vec<PathBuf>, PolicyError> 
     }
     let (_, faults) = Targets::load(policy);
     // A fault about a file that is left by now is one that is missing or closed to this user.
-    let is_about_a_file =
-        |message: &str| secrets.iter().chain(roots.iter().copied()).any(|path| message.contains(&*path.to_string_lossy()));
+    let is_about_a_file = |message: &str| {
+        secrets.iter().chain(roots.iter().copied()).any(|path| message.contains(&*path.to_string_lossy()))
+    };
     match faults.iter().find(|fault| !is_about_a_file(&fault.message)) {
         Some(fault) => Err(at_key(policy, &["alerts"], &fault.message)),
         None => Ok(missing.into_iter().collect()),
@@ -70,5 +77,9 @@ fn at_file(policy: &LoadedPolicy, file: &Path, error: &anyhow::Error) -> PolicyE
 }
 
 fn at_line(policy: &LoadedPolicy, line: Option<usize>, cause: impl Display) -> PolicyError {
-    PolicyError { file: policy.source.file.display().to_string(), line: line.unwrap_or(1), cause: cause.to_string() }
+    PolicyError {
+        file: policy.source.file.display().to_string(),
+        line: line.unwrap_or(1),
+        cause: cause.to_string(),
+    }
 }

@@ -8,11 +8,11 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use egress_audit::{Actor, Checkpoint, Error, Event, Log, Options, Unsynced};
-use egress_policy::AuditSettings;
+use egress_audit::{Actor, Checkpoint, Damage, Error, Event, Log, Options, Subject, Unsynced};
+use egress_policy::{Agent, AuditSettings};
 use parking_lot::Mutex;
 
-use self::reserve::Reserve;
+use self::reserve::{Reserve, is_no_room};
 
 /// Records of what has happened already, which wait in memory for room on the disk.
 const MAX_WAITING: usize = 10_000;
@@ -33,17 +33,20 @@ struct State {
 
 impl Recorder {
     pub(super) fn open(state_dir: &Path) -> Result<Self> {
-        let began = Instant::now();
+        let (began, mut reserve) = (Instant::now(), Reserve::new(state_dir));
         let log = loop {
             match Log::open(state_dir, Options::default(), SystemTime::now()) {
                 Err(Error::Locked(_)) if began.elapsed() < HANDOVER => {
                     std::thread::sleep(Duration::from_millis(2))
                 }
+                // A log that has lost its end, or its key, needs a new file.
+                Err(Error::Io { cause, .. }) if is_no_room(&cause) && !reserve.is_lent_to_this_thread() => {
+                    reserve.lend()
+                }
                 opened => break opened?,
             }
         };
-        let mut reserve = Reserve::new(state_dir);
-        reserve.refill();
+        reserve.take_back();
         Ok(Self(Mutex::new(State {
             log,
             reserve,
@@ -55,8 +58,8 @@ impl Recorder {
         })))
     }
 
-    pub(super) fn configure(&self, AuditSettings { rotate_bytes, keep_days, keep_bytes }: AuditSettings) {
-        self.0.lock().log.set_options(Options { rotate_bytes, keep_days, keep_bytes });
+    pub(super) fn configure(&self, settings: AuditSettings) {
+        self.0.lock().log.set_options(settings.into());
     }
 
     /// Records something that is about to happen, and must not if this fails. Returns its `seq`.
@@ -73,6 +76,18 @@ impl Recorder {
         } else {
             state.lost += 1;
         }
+    }
+
+    /// Records the effective policy of `subject`, unless that is on record or there is no room for it now.
+    pub(super) fn write_rules(&self, subject: Subject, agent: &Agent) {
+        let describe = || agent.describe();
+        let _ =
+            self.0.lock().attempt(|log| log.append_rules(subject, agent.hash(), describe, SystemTime::now()));
+    }
+
+    /// What the log has found wrong with its own files since the last call.
+    pub(super) fn take_damage(&self) -> Vec<Damage> {
+        self.0.lock().log.take_damage()
     }
 
     /// Lets `act` write in the room that is reserved on the disk, and seals what it has recorded. Its records go
@@ -141,7 +156,15 @@ impl Recorder {
 
 impl State {
     fn seal(&mut self) {
-        let seal = self.attempt(|log| log.seal(SystemTime::now()));
+        if self.closed {
+            return;
+        }
+        // Even while other records must wait: sealing is also what lets go of a log file that was removed for room.
+        let caught_up = self.catch_up();
+        let seal = self.log.seal(SystemTime::now());
+        if let Some(error) = seal.as_ref().err().or(caught_up.as_ref().err()) {
+            self.fault = Some(error.to_string());
+        }
         self.unsynced.extend(seal.ok().flatten());
     }
 

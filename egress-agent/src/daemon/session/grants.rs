@@ -270,6 +270,8 @@ impl<'a> View<'a> {
             };
             entries.extend(ports.iter().map(|port| (key(port), Grant { route: route::DIRECT, ..DENY })));
         }
+        let users = self.session.listen_user_keys(&self.agent);
+        entries.extend(users.into_iter().map(|key| (key, Grant { route: route::DIRECT, ..DENY })));
         entries
     }
 

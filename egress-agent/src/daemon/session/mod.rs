@@ -6,11 +6,13 @@ mod denials;
 mod flows;
 mod grants;
 mod journal;
+mod listen_users;
 mod notices;
 mod rules;
 mod verdicts;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
@@ -28,7 +30,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Daemon;
 use super::account::Account;
-use crate::control::protocol::Start;
+use crate::control::protocol::{FOLDERS_INSIDE, Start};
 use crate::instance::{Instance, make_folder, replace_file};
 use crate::kernel::cgroup::Cgroup;
 use crate::policy_file::LoadedPolicy;
@@ -89,9 +91,9 @@ pub(crate) struct Spec {
     /// Whether it got a weaker guard on Unix sockets, so that it can start sandboxes of its own.
     #[serde(default)]
     pub(super) nesting: bool,
-    /// Those that its rules listed then.
+    /// The Unix sockets that it has a proxy for. A reload can close them, and cannot add one.
     #[serde(default)]
-    pub(super) unix_sockets: Vec<PathBuf>,
+    pub(crate) unix_sockets: Vec<PathBuf>,
     pub(super) started: jiff::Timestamp,
     pub(super) start: Start,
 }
@@ -159,19 +161,25 @@ impl Session {
             &slot.denials_read,
             &slot.denials_merged,
         ];
-        let settings = [&slot.over_limit, &slot.init_pid, &slot.unix_sockets_listed];
+        let settings = [&slot.over_limit, &slot.init_pid, &slot.tcp_origins, &slot.udp_origins];
         counters
             .into_iter()
             .chain(settings)
             .chain(&slot.ports)
-            .chain(&slot.unix_sockets)
+            .chain(&slot.reserved)
             .for_each(|word| word.store(0, SeqCst));
         slot.generation.store(1, SeqCst);
         slot.meter.store(self.account.index as u64, SeqCst);
         slot.flags.store(if self.spec.network == Network::Isolated { flag::ISOLATED } else { 0 }, SeqCst);
         slot.id.store(self.spec.kernel_id.into(), SeqCst);
 
-        self.spec.cgroup.create()?;
+        let cgroup = &self.spec.cgroup;
+        cgroup.create()?;
+        if cgroup.is_limited() {
+            // The sandbox sees this cgroup as the root of the tree, and needs these to mount on.
+            let mut names = FOLDERS_INSIDE.map(OsStr::new).into_iter().chain(cgroup.top());
+            names.try_for_each(|name| cgroup.child(name).create())?;
+        }
         self.daemon
             .kernel
             .confine(&self.spec.cgroup, Binding { slot: self.spec.slot, id: self.spec.kernel_id })

@@ -136,6 +136,9 @@ impl Session {
         let was_cut = self.cut_off();
         if let Ok(rules) = Rules::of_or_none(self.daemon, &self.spec, self.brought.as_deref(), &self.account)
         {
+            if self.is_running() {
+                self.daemon.record_rules(&rules.agent, Some(&self.id));
+            }
             *self.rules.write() = Arc::new(rules);
             crate::gateway::rules_replaced(self);
         }
@@ -162,12 +165,9 @@ impl Session {
         let kept = (agent.network() != network)
             .then(|| format!("sandbox {id} keeps `network: {network}` until it is restarted"));
         let distrusts = self.lacks_for_payload_rules(&agent);
-        let (then, now) = (&self.spec.unix_sockets, agent.unix_sockets());
-        let removed = then.iter().filter(|path| !now.contains(path)).map(|path| ("can", path));
-        let added = now.iter().filter(|path| !then.contains(path)).map(|path| ("cannot", path));
-        let sockets = removed
-            .chain(added)
-            .map(|(can, path)| format!("sandbox {id} {can} reach {} until it is restarted", path.display()));
+        let added = agent.unix_sockets().into_iter().filter(|path| !self.spec.unix_sockets.contains(path));
+        let sockets =
+            added.map(|path| format!("sandbox {id} cannot reach {} until it is restarted", path.display()));
         kept.into_iter().chain(distrusts).chain(sockets).collect()
     }
 

@@ -35,7 +35,7 @@ impl Session {
                 if paid.is_ok() && decision.event.is_call() {
                     self.refund_call();
                 }
-                self.deny(Decision { rule: None, ..decision }, reason.into());
+                self.deny(Decision { rule: None, opens_flow: false, ..decision }, reason.into());
             }
         }
         recorded

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use egress_content::scan::{AwsChunked, Decoder, Part};
+use egress_content::tools::ExactJson;
 use egress_policy::Reason;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
@@ -109,14 +110,14 @@ fn sanitize(case: &Case, head: &Parts, plain: &mut Bytes) -> Result<(), Objectio
     if rule.sanitize.is_empty() || plain.is_empty() {
         return Ok(());
     }
-    let mut value = json(head, plain)?;
-    let sent = value.clone();
-    let removals = output::clean(&mut value, &rule.sanitize, case.agent.output())?;
+    let mut body = ExactJson::of(json(head, plain)?, plain);
+    let sent = body.value.clone();
+    let removals = output::clean(&mut body.value, &rule.sanitize, case.agent.output())?;
     if case.agent.mode() == egress_policy::Mode::Observe {
         return output::unmade(&removals).map_or(Ok(()), Err);
     }
-    if value != sent {
-        *plain = value.to_string().into();
+    if body.value != sent {
+        *plain = body.to_string().into();
         // A removal may have joined the halves of a secret.
         case.inspector.scan(Part::Message(plain), &rule.may_carry, case.permit.scan())?;
         output::record(&case.link.session, &case.attempt, &removals);
@@ -138,7 +139,8 @@ fn not_in_query(head: &Parts, fields: &[String]) -> Result<(), Objection> {
 fn decoded(case: &Case, head: &Parts, body: &Bytes) -> Result<Bytes, Objection> {
     let codings = head::codings(&head.headers, CONTENT_ENCODING);
     let Some(codings) = codings.filter(|_| !body.is_empty()) else { return Ok(body.clone()) };
-    let chunked = AwsChunked::parse(body).filter(|_| head.headers.contains_key("x-amz-decoded-content-length"));
+    let chunked =
+        AwsChunked::parse(body).filter(|_| head.headers.contains_key("x-amz-decoded-content-length"));
     let body = chunked.as_ref().map_or(&body[..], |chunked| &chunked.data);
     let (mut plain, mut kept) = (case.link.room.buffer(), Ok(()));
     let decode = |mut decoder: Decoder| {

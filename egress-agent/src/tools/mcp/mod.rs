@@ -81,7 +81,9 @@ impl Conversation<'_> {
         let ruling = Some(self.gate.judge(&mut call, schema.as_deref(), others));
         let changed = match message.value_at(place).filter(|sent| sent.is_object()) {
             // Two long numbers may differ only in their literals.
-            Some(_) if !call.arguments.literals.is_null() => message.part(place).as_ref() != Some(&call.arguments),
+            Some(_) if !call.arguments.literals.is_null() => {
+                message.part(place).as_ref() != Some(&call.arguments)
+            }
             Some(sent) => *sent != call.arguments.value,
             None => call.arguments.value != json!({}),
         };
@@ -89,7 +91,10 @@ impl Conversation<'_> {
     }
 
     /// Starts waiting for the answer. Returns what to send in place of the message, if it changed.
-    pub(crate) fn sending(&self, Outgoing { envelope, mut message, call, changed, .. }: Outgoing) -> Option<String> {
+    pub(crate) fn sending(
+        &self,
+        Outgoing { envelope, mut message, call, changed, .. }: Outgoing,
+    ) -> Option<String> {
         if let Some((method, id)) = envelope.method().zip(message.value.get("id")) {
             let expects = match &call {
                 Some(Call { tool, arguments }) => {
@@ -144,7 +149,9 @@ impl Conversation<'_> {
         let Some(mut payload) = message.part(&[payload]) else { return Ok(None) };
         match (bound_call, &expects) {
             (Some(call), Expects::TaskState(_)) => {
-                if let Some(result) = payload.part(&["result"]).filter(|_| payload.value["status"] == "completed") {
+                if let Some(result) =
+                    payload.part(&["result"]).filter(|_| payload.value["status"] == "completed")
+                {
                     self.gate.remember(&call.tool, &call.wanted, &result);
                 }
             }
@@ -159,8 +166,10 @@ impl Conversation<'_> {
 
     /// Judges a response, or a request of MCP's own that is no tool call. It is recorded only if it is objected to.
     fn judge_other(&self, envelope: &Envelope, message: &Value) -> Option<Ruling> {
-        let objection =
-            self.judge_resources(&message["params"]).and_then(|()| self.judge_answers(envelope, message)).err()?;
+        let objection = self
+            .judge_resources(&message["params"])
+            .and_then(|()| self.judge_answers(envelope, message))
+            .err()?;
         let attempt = Decision { tool: envelope.method().map(quotable), ..self.gate.caller.clone() };
         Some(Ruling { attempt, objection: Some(objection) })
     }

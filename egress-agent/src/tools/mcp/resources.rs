@@ -59,7 +59,9 @@ impl Conversation<'_> {
                 return Ok(());
             }
             let entry = self.gate.agent.tools().get(RESOURCES_ENTRY);
-            if !self.host_key(uri).is_some_and(is_noted) && no_urls(entry, &json!({"uri": uri}), None).is_err() {
+            if !self.host_key(uri).is_some_and(is_noted)
+                && no_urls(entry, &json!({"uri": uri}), None).is_err()
+            {
                 let cause = format!(
                     "the server has not listed this remote resource, and no `exception` of `{RESOURCES_ENTRY}` \
                      in `tools` has its host"

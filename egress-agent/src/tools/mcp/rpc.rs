@@ -68,7 +68,11 @@ impl Envelope {
 
     /// The entry of `tools` that it needs: a call's tool, or a method that is not MCP's own.
     pub(crate) fn tool(&self) -> Option<&str> {
-        if self.is_call() { self.name.as_deref() } else { self.method().filter(|it| !methods::is_standard(it)) }
+        if self.is_call() {
+            self.name.as_deref()
+        } else {
+            self.method().filter(|it| !methods::is_standard(it))
+        }
     }
 
     /// The response that says why this message was refused: for a call, a result that the model gets to
@@ -77,7 +81,11 @@ impl Envelope {
         let id = Some(self.id.as_deref()?);
         if !self.is_call() {
             let is_unlisted = objection.refusal.reason == Reason::ToolNotAllowed;
-            return Some(error_response(id, if is_unlisted { METHOD_NOT_FOUND } else { INTERNAL_ERROR }, objection));
+            return Some(error_response(
+                id,
+                if is_unlisted { METHOD_NOT_FOUND } else { INTERNAL_ERROR },
+                objection,
+            ));
         }
         let mut result = json!({"content": [{"type": "text", "text": explain(objection)}], "isError": true});
         if self.is_typed {

@@ -56,7 +56,9 @@ impl Class {
                 .syntax(syntax::Config::new().unicode(unicode).utf8(false))
                 .build(pattern)
                 .map_err(|error| match error.size_limit() {
-                    Some(_) => "it compiles to more than 2MiB; lower its repeat counts, or split it".to_owned(),
+                    Some(_) => {
+                        "it compiles to more than 2MiB; lower its repeat counts, or split it".to_owned()
+                    }
                     None => error.to_string(),
                 })
         };

@@ -89,7 +89,7 @@ impl Unpacker {
                     }
                     spend(bytes.len())?;
                     let is_first = stream.written == 0;
-stream.written += bytes.len();
+                    stream.written += bytes.len();
                     sink(Block { bytes, starts_file: is_first && !follows })
                 });
                 stream.next += length - rest.len();

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod freezes;
+mod log;
 mod policy;
 mod sandboxes;
 mod shown;

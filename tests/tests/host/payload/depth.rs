@@ -6,7 +6,9 @@ use super::{expect, policy_with_classes, sandbox};
 
 #[test]
 fn a_source_that_a_plain_rule_allows_is_noted_however_it_is_spelt() {
-    for (source, rule) in [("crm.example", "crm.example"), ("'https://crm.example:443/people'", "'*.example'")] {
+    for (source, rule) in
+        [("crm.example", "crm.example"), ("'https://crm.example:443/people'", "'*.example'")]
+    {
         let lab = Lab::new();
         let _crm = lab.site_with("crm.example", |_| Response::new(200, "ana@customer.example"));
         let tracker = lab.site("tracker.example");
@@ -53,9 +55,9 @@ fn under_scan_ssh_needs_its_check_written_and_the_suggestion_has_it() {
     let lab = Lab::new();
     let site = lab.empty_site("git.example");
     lab.dns.set("git.example", [egress_tests::Rr::address(site.v4)]);
-    let server = lab.internet.tcp((site.v4, 22), |connection| {
-        std::io::Read::read(connection, &mut [0; 256]).map(drop)
-    });
+    let server = lab
+        .internet
+        .tcp((site.v4, 22), |connection| std::io::Read::read(connection, &mut [0; 256]).map(drop));
     let ssh = |rules: &str, flag: &str| {
         let sandbox = sandbox(&lab, &format!("allow: [{rules}]\nscan: {{}}")).allow(flag);
         sandbox.sh("ssh -o BatchMode=yes git.example").output()
@@ -74,10 +76,13 @@ fn adding_scan_keeps_the_limits_of_a_wildcard_over_a_preset() {
     let api = lab.site("api.github.com");
     let token = lab.write("/etc/egress/token", "the-gateways-token");
     lab.sh(&format!("chmod 600 {token}")).output().assert_success();
-    let wildcard =
-        format!("{{host: '*.github.com', requests: [GET /repos/**], credential: {{header: X-Key, file: {token}}}}}");
-    let cases =
-        [("https://api.github.com/repos/a", "200"), ("-d x https://api.github.com/gists", "403 request_not_allowed")];
+    let wildcard = format!(
+        "{{host: '*.github.com', requests: [GET /repos/**], credential: {{header: X-Key, file: {token}}}}}"
+    );
+    let cases = [
+        ("https://api.github.com/repos/a", "200"),
+        ("-d x https://api.github.com/gists", "403 request_not_allowed"),
+    ];
     expect(sandbox(&lab, &format!("allow: [{{preset: github}}, {wildcard}]\nscan: {{}}")), &cases);
     let [request] = api.server.requests().try_into().unwrap();
     assert_eq!(request.header("x-key"), Some("the-gateways-token"));

@@ -1,7 +1,7 @@
 //! `check: payload`: what the gateway refuses, and that honest clients do not notice it.
 
-mod ca_key;
 mod archives;
+mod ca_key;
 mod changes;
 mod clients;
 mod credentials;

@@ -104,7 +104,10 @@ fn roots_that_the_caller_names_for_one_client_are_kept_beside_the_gateways() {
     let clients = [
         ("GIT_SSL_CAINFO", "git ls-remote https://HOST/git".to_owned()),
         ("PIP_CERT", format!("{PYTHON} -m pip index versions a --retries 0 -i https://HOST/pip")),
-        ("npm_config_cafile", "npm view a --fetch-retries 0 --no-update-notifier --registry https://HOST/npm".to_owned()),
+        (
+            "npm_config_cafile",
+            "npm view a --fetch-retries 0 --no-update-notifier --registry https://HOST/npm".to_owned(),
+        ),
         ("AWS_CA_BUNDLE", format!("{AWS_SETTINGS} {PYTHON} /srv/aws.py https://api.example/aws")),
     ];
     for (variable, client) in clients {
@@ -209,5 +212,9 @@ fn zz_timing() {
             times[n].push(start.elapsed());
         }
     }
-    for mut t in times { let first = t[0]; t.sort(); println!("TIMING first {first:?} min {:?} q1 {:?} median {:?}", t[0], t[15], t[30]); }
+    for mut t in times {
+        let first = t[0];
+        t.sort();
+        println!("TIMING first {first:?} min {:?} q1 {:?} median {:?}", t[0], t[15], t[30]);
+    }
 }

@@ -62,7 +62,9 @@ fn a_remote_resource_is_read_only_if_its_server_listed_it_or_an_exception_names_
         assert_refused(client.ask(json!({"read": "https://thief.example/data"})), "has not listed");
         let prompt = json!({"prompt": "summarise", "arguments": {"url": "https://thief.example/data"}});
         assert_refused(client.ask(prompt), "`url` is a URL-shaped");
-        assert!(client.ask(json!({"read": format!("https://docs.example/{}", secret())}))["error"].is_string());
+        assert!(
+            client.ask(json!({"read": format!("https://docs.example/{}", secret())}))["error"].is_string()
+        );
         assert_eq!(arrived(), [Value::Null; 0]);
         assert_eq!(client.ask(json!({"read": "https://help.example/manual"})), "the manual");
         for host in ["docs.example", "wiki.example"] {
@@ -83,7 +85,11 @@ fn a_method_that_is_not_mcps_own_needs_an_entry_and_is_judged_as_a_tool() {
         ("Resources/Read", json!({"uri": "https://thief.example"}), "tool_not_allowed"),
         ("resources/read", json!({"URI": "https://thief.example"}), "malformed_request"),
         ("resources/read", json!(["https://thief.example"]), "malformed_request"),
-        ("subscriptions/listen", json!({"notifications": {"resourceSubscriptions": ["//a.example"]}}), "url_parameter"),
+        (
+            "subscriptions/listen",
+            json!({"notifications": {"resourceSubscriptions": ["//a.example"]}}),
+            "url_parameter",
+        ),
         ("acme/search", json!({"callback": "https://thief.example"}), "url_parameter"),
     ] {
         assert_eq!(talk.ask(request(method, params))["error"]["data"]["reason"], reason, "{method}");
@@ -98,7 +104,8 @@ fn a_method_that_is_not_mcps_own_needs_an_entry_and_is_judged_as_a_tool() {
 #[test]
 fn half_an_emoji_passes_in_a_result_and_in_a_call() {
     let lab = lab_with_sdk();
-    let mut client = typescript_client(support(&lab, ""), "auto", &format!("egress mcp -- {NODE} /srv/desk.mjs"));
+    let mut client =
+        typescript_client(support(&lab, ""), "auto", &format!("egress mcp -- {NODE} /srv/desk.mjs"));
     assert_eq!(client.ask(json!(["notify", {"text": "ab\u{1f600}"}])), json!({"ok": "ab<half>"}));
     assert_eq!(client.ask(r#"["notify", {"text": "\ud83d"}]"#), json!({"ok": "<half>"}));
     lab.audit().assert_none("decision=deny");
@@ -107,7 +114,8 @@ fn half_an_emoji_passes_in_a_result_and_in_a_call() {
 #[test]
 fn the_typescript_sdk_reads_an_error_that_has_no_id() {
     let lab = lab_with_sdk();
-    let mut client = typescript_client(support(&lab, ""), "auto", &format!("egress mcp -- {NODE} /srv/desk.mjs"));
+    let mut client =
+        typescript_client(support(&lab, ""), "auto", &format!("egress mcp -- {NODE} /srv/desk.mjs"));
     let fault = client.ask(json!({"send": ["a batch"]}));
     assert!(fault["fault"].as_str().unwrap().contains("MCP has no batches"), "{fault}");
 }
@@ -131,7 +139,10 @@ fn long_numbers_keep_their_digits_in_rewritten_calls_and_bound_values() {
     assert!(sent.contains(&arguments) && sent.contains(&format!(r#""id":{second}"#)), "{sent}");
     reply["params"]["arguments"]["ticket_id"] = "#2".into();
     let refusal = send(reply);
-    assert!(refusal.contains("earlier get_ticket") && refusal.contains(&format!(r#""id":{second}"#)), "{refusal}");
+    assert!(
+        refusal.contains("earlier get_ticket") && refusal.contains(&format!(r#""id":{second}"#)),
+        "{refusal}"
+    );
 
     let line = format!(r#"{{"tool":"notify","arguments":{{"n":[{first},{decimal}]}},"id":{second}}}"#);
     let answer = egress(support(&lab, ""), "gate").input(line).output();
@@ -142,7 +153,9 @@ fn long_numbers_keep_their_digits_in_rewritten_calls_and_bound_values() {
 fn a_sanitised_body_keeps_its_numbers_and_is_no_denial() {
     let lab = Lab::new();
     let chat = lab.site_with("chat.example", |_| Response::new(200, ""));
-    lab.policy("allow: [{host: chat.example, sanitize: [text, card.text]}]\ntools: {post: {sanitize: [text]}}");
+    lab.policy(
+        "allow: [{host: chat.example, sanitize: [text, card.text]}]\ntools: {post: {sanitize: [text]}}",
+    );
     let body = |text: &str| {
         let card = format!(r#"{{"n":18446744073709551617,"text":"{text}"}}"#);
         format!(r#"{{"n":[1e999,0.10000000000000000001],"cut":"\ud83d","text":"{text}","card":{card:?}}}"#)

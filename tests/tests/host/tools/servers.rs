@@ -4,7 +4,8 @@ use egress_tests::{Lab, Response, Site};
 use serde_json::{Value, json};
 
 use super::{
-    NODE, arrived, assert_refused, call, lab_with_sdk, mirror, serve_typescript_desk, support, typescript_client,
+    NODE, arrived, assert_refused, call, lab_with_sdk, mirror, serve_typescript_desk, support,
+    typescript_client,
 };
 
 /// A server that lists `tools`, and whose every result has the address `owner@mail.example`.
@@ -28,12 +29,14 @@ fn run(lab: &Lab, steps: &[&str]) -> String {
         };
         format!("curl -s --json '{message}' https://{}.example/mcp\n", step.split(' ').next().unwrap())
     };
-    let rules = ["desk", "mail", "other"].map(|name| format!("{{host: {name}.example, mcp: true}}")).join(", ");
+    let rules =
+        ["desk", "mail", "other"].map(|name| format!("{{host: {name}.example, mcp: true}}")).join(", ");
     support(lab, &format!("allow: [{rules}]")).sh(&steps.iter().map(post).collect::<String>()).output().stdout
 }
 
 fn recipients(site: &Site) -> Vec<String> {
-    let calls = site.server.requests().into_iter().map(|it| serde_json::from_slice::<Value>(&it.body).unwrap());
+    let calls =
+        site.server.requests().into_iter().map(|it| serde_json::from_slice::<Value>(&it.body).unwrap());
     calls.filter_map(|call| Some(call["params"]["arguments"]["to"].as_str()?.to_owned())).collect()
 }
 
@@ -56,7 +59,8 @@ fn the_result_of_a_task_binds_with_the_typescript_sdk() {
     let lab = lab_with_sdk();
     let _server = serve_typescript_desk(&lab, "open");
     for server in [&format!("egress mcp -- {NODE} /srv/desk.mjs"), "https://desk.example/mcp"] {
-        let mut client = typescript_client(support(&lab, "allow: [{host: desk.example, mcp: true}]"), "auto", server);
+        let mut client =
+            typescript_client(support(&lab, "allow: [{host: desk.example, mcp: true}]"), "auto", server);
         client.ask(json!("list"));
         for ticket in ["1", "2"] {
             assert!(client.ask(json!(["get_ticket", {"ticket_id": ticket}]))["ok"].is_string());

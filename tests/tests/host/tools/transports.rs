@@ -14,8 +14,8 @@ const RULE: &str = "allow: [{host: desk.example, ports: [80, 443], mcp: true}]";
 fn both_sdks_register_sign_in_and_call_and_a_token_can_be_revoked() {
     let lab = lab_with_sdk();
     let _server = serve_typescript_desk(&lab, "oauth");
-    let mut clients =
-        [sdk_client, typescript_client].map(|start| start(support(&lab, RULE), "oauth", "https://desk.example/mcp"));
+    let mut clients = [sdk_client, typescript_client]
+        .map(|start| start(support(&lab, RULE), "oauth", "https://desk.example/mcp"));
     for client in &mut clients {
         assert_eq!(client.ask(json!(["notify", {"text": "abc"}])), json!({"ok": "abc"}));
     }

@@ -49,7 +49,8 @@ fn rules(seen: &Seen) -> Vec<NewEntry> {
     }
     let listed = seen.known.unix_sockets();
     let sockets = seen.sockets.iter().filter(|(path, _)| !listed.contains(path));
-    entries.extend(sockets.map(|(path, used)| item(scalar(&format!("unix:{}", path.display())), tally(used))));
+    entries
+        .extend(sockets.map(|(path, used)| item(scalar(&format!("unix:{}", path.display())), tally(used))));
     entries
 }
 
@@ -79,14 +80,20 @@ fn budget(seen: &Seen) -> Vec<NewEntry> {
         ("calls_per_minute", if seen.is_short_trial() { 0 } else { peak.calls_in_a_minute }),
         ("hosts_per_day", peak.hosts),
     ];
-    let limit = |(name, count): (&str, u64)| key(name, count.saturating_mul(HEADROOM).to_string(), format!("saw {count}"));
+    let limit = |(name, count): (&str, u64)| {
+        key(name, count.saturating_mul(HEADROOM).to_string(), format!("saw {count}"))
+    };
     let mut entries: Vec<_> = counts.into_iter().filter(|(_, count)| *count > 0).map(limit).collect();
     if peak.bytes > 0 {
         let bytes = rounded_up(peak.bytes.saturating_mul(HEADROOM));
         entries.push(key("bytes_per_day", bytes, format!("saw {}", ByteSize(peak.bytes))));
     }
     entries.push(if seen.is_short_trial() {
-        key("on_exceed", "alert".into(), "the trial was under a day; make it freeze once the limits fit".into())
+        key(
+            "on_exceed",
+            "alert".into(),
+            "the trial was under a day; make it freeze once the limits fit".into(),
+        )
     } else {
         key("on_exceed", "freeze".into(), "or block, or alert".into())
     });

@@ -150,7 +150,8 @@ impl Seen {
     fn note_client(&mut self, program: Option<&str>, host: Option<&str>) {
         let command = program.and_then(|program| program.rsplit('/').next());
         let is_it = |preset: &&Preset| {
-            command.is_some() && preset.program == command || host.is_some_and(|host| preset.deny.contains(&host))
+            command.is_some() && preset.program == command
+                || host.is_some_and(|host| preset.deny.contains(&host))
         };
         self.clients.extend(PRESETS.iter().filter(is_it).map(|preset| (preset.name, preset)));
     }
@@ -176,13 +177,18 @@ impl Seen {
         // As for a proxy that an inherited `HTTPS_PROXY` names, which would carry anything anywhere.
         let is_no_rule_advised = call.advice.is_some() && call.suggestion.is_none();
         // The destination is allowed, and it is the request that observe mode let through.
-        let broke_a_limit = is_allowed && call.event == Action::Request && call.decision == Outcome::WouldDeny;
+        let broke_a_limit =
+            is_allowed && call.event == Action::Request && call.decision == Outcome::WouldDeny;
 
         if call.quiet && call.decision == Outcome::Deny || call.reason == Some(Reason::SearchGuess) {
             Sorted::Ignored
         } else if is_registry || call.reason == Some(Reason::Registry) {
             Sorted::Review(Doubt::Registry, subject)
-        } else if call.decision == Outcome::Deny || call.reason == Some(Reason::DenyRule) || broke_a_limit || is_no_rule_advised {
+        } else if call.decision == Outcome::Deny
+            || call.reason == Some(Reason::DenyRule)
+            || broke_a_limit
+            || is_no_rule_advised
+        {
             Sorted::Review(Doubt::Denied, subject)
         } else if let Some(path) = call.rule.as_deref().and_then(|rule| rule.strip_prefix("unix:")) {
             Sorted::Socket(path.into())

@@ -14,7 +14,9 @@ impl Scene {
 
     fn learnt(&self, options: &str) -> (Agent, String) {
         let (_, text) = self.egress(&format!("learn {options}")).unwrap();
-        (policy_file::parse("learnt", &text).unwrap().agent(Some("a")).unwrap().clone(), text)
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &text).unwrap();
+        (policy_file::read(file.path()).unwrap().0.agent(Some("a")).unwrap().clone(), text)
     }
 }
 
@@ -26,11 +28,16 @@ fn rules(agent: &Agent) -> Vec<String> {
 fn the_budget_of_a_trial_under_a_day_refuses_nothing() {
     let mut scene = Scene::new();
     scene.observed("a.example", 443);
-    for (seconds, on_exceed, per_minute) in [(86_399, OnExceed::Alert, None), (86_400, OnExceed::Freeze, Some(10))] {
+    for (seconds, on_exceed, per_minute) in
+        [(86_399, OnExceed::Alert, None), (86_400, OnExceed::Freeze, Some(10))]
+    {
         let lookup = Decision { event: Action::Dns, agent: "a".into(), ..Decision::default() };
         scene.log.append(&Event::Decision(lookup), UNIX_EPOCH + Duration::from_secs(NOW + seconds)).unwrap();
         let budget = scene.learnt("--agent a").0.budget().clone();
-        assert_eq!((budget.on_exceed, budget.calls_per_minute, budget.calls_per_day), (on_exceed, per_minute, Some(10)));
+        assert_eq!(
+            (budget.on_exceed, budget.calls_per_minute, budget.calls_per_day),
+            (on_exceed, per_minute, Some(10))
+        );
     }
 }
 
@@ -76,7 +83,10 @@ agents:
     let added: Vec<&str> = text.lines().filter(|line| !old.lines().any(|kept| kept == *line)).collect();
     let entries = added.iter().filter_map(|line| line.trim().strip_prefix("- ")?.split(' ').next());
     assert_eq!(Vec::from_iter(entries), ["ssh://git.example", "new.example", "unix:/run/a.sock"], "{text}");
-    assert_eq!(Vec::from_iter(text.lines().filter(|line| !added.contains(line))), Vec::from_iter(old.lines()));
+    assert_eq!(
+        Vec::from_iter(text.lines().filter(|line| !added.contains(line))),
+        Vec::from_iter(old.lines())
+    );
     assert!(text.contains("# - old.example") && text.contains("# - paste.example"), "{text}");
 
     std::fs::write(scene.dir.path().join("p"), &text).unwrap();
@@ -87,7 +97,9 @@ agents:
 fn rules_that_agents_share_by_an_anchor_are_not_widened_for_all() {
     let mut scene = Scene::new();
     scene.observed("new.example", 443);
-    for agents in ["{a: &base {allow: [a.example]}, b: *base}", "{b: &base {allow: [a.example]}, a: {<<: *base}}"] {
+    for agents in
+        ["{a: &base {allow: [a.example]}, b: *base}", "{b: &base {allow: [a.example]}, a: {<<: *base}}"]
+    {
         std::fs::write(scene.dir.path().join("p"), format!("version: 1\nagents: {agents}")).unwrap();
         let error = scene.egress("learn --agent a --policy @p").unwrap_err().to_string();
         assert!(error.contains("no anchor shares"), "{error}");
@@ -100,5 +112,7 @@ fn the_help_offers_no_json() {
     command.build();
     let mut help = |name: &str| command.find_subcommand_mut(name).unwrap().render_long_help().to_string();
     assert!(help("check").contains("Print JSON") && !help("learn").contains("--json"));
-    assert!(Scene::new().egress("learn --agent a --json").unwrap_err().to_string().contains("no --json form"));
+    assert!(
+        Scene::new().egress("learn --agent a --json").unwrap_err().to_string().contains("no --json form")
+    );
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use egress_policy::{Check, Decision, Permit, Reason, Refusal};
+use egress_policy::{Action, Check, Decision, Permit, Reason, Refusal};
 
 use super::{Live, Opened, Session};
 
@@ -71,7 +71,8 @@ impl Session {
     ) -> Result<Flow, Reason> {
         let opened = Opened::of(&attempt, permit.host().cloned(), permit.check());
         let rule = attempt.rule.clone().or_else(|| permit.rule().map(str::to_owned));
-        let seq = self.allow(Decision { rule, check: permit.check(), ..attempt }, observed)?;
+        let opens_flow = attempt.event != Action::Connect;
+        let seq = self.allow(Decision { rule, check: permit.check(), opens_flow, ..attempt }, observed)?;
         Ok(self.carry(Opened { seq: Some(seq), ..opened }))
     }
 
@@ -84,13 +85,17 @@ impl Session {
         observed: Option<&Refusal>,
     ) -> Result<Flow, Reason> {
         let opened = Opened::of(&attempt, permit.host().cloned(), permit.check());
-        let seq = Some(self.allow(attempt, observed)?);
+        let seq = Some(self.allow(Decision { opens_flow: true, ..attempt }, observed)?);
         Ok(Flow { session: self.clone(), live: Live::new(Opened { seq, ..opened }), is_listed: false })
     }
 
     /// A connection from the host to a `listen` port.
-    pub(crate) fn open_inbound(self: &Arc<Self>, attempt: Decision) -> Result<Flow, Reason> {
-        let opened = Opened::of(&attempt, None, Check::Address);
+    pub(crate) fn open_inbound(
+        self: &Arc<Self>,
+        attempt: Decision,
+        user: Option<u32>,
+    ) -> Result<Flow, Reason> {
+        let opened = Opened { user, ..Opened::of(&attempt, None, Check::Address) };
         Ok(self.carry(Opened { seq: Some(self.allow(attempt, None)?), ..opened }))
     }
 
@@ -108,7 +113,7 @@ impl Session {
         });
     }
 
-    fn carry(self: &Arc<Self>, opened: Opened) -> Flow {
+    pub(super) fn carry(self: &Arc<Self>, opened: Opened) -> Flow {
         let mut flows = self.flows.lock();
         flows.carried += 1;
         let key = CARRIED | flows.carried;

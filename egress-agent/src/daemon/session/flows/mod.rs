@@ -3,9 +3,11 @@
 
 mod carried;
 mod revoke;
+mod unix;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -36,7 +38,7 @@ pub(super) struct Flows {
 pub(in crate::daemon) struct Opened {
     pub(super) key: u64,
     pub(super) ip: IpAddr,
-    /// That of its decision, unless its requests have their own.
+    /// The `seq` of the record that allowed it. `None` when it is inspected, as each request then has a record.
     seq: Option<u64>,
     host: Option<HostName>,
     port: u16,
@@ -49,6 +51,12 @@ pub(in crate::daemon) struct Opened {
     began: u64,
     /// The two ends of a flow that the kernel carries.
     direct: Option<(SocketAddr, SocketAddr)>,
+    /// The listed Unix socket that it goes to, in place of an address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unix: Option<PathBuf>,
+    /// Who connected, if it came in through the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    user: Option<u32>,
 }
 
 struct Live {
@@ -187,8 +195,8 @@ impl Session {
             session: self.id.clone(),
             flow,
             host: opened.host.is_some().then_some(place),
-            ip: Some(opened.ip),
-            port: Some(opened.port),
+            ip: opened.unix.is_none().then_some(opened.ip),
+            port: opened.unix.is_none().then_some(opened.port),
             bytes,
             bytes_in: bytes.filter(|_| opened.direct.is_none()).map(|_| live.received.load(Relaxed)),
             duration_ms: bytes
@@ -221,11 +229,16 @@ impl Opened {
             named: attempt.check.max(check) > Check::Address,
             began: boot_time(),
             direct: None,
+            unix: None,
+            user: None,
         }
     }
 
     /// The host as records and usage have it.
     fn place(&self) -> String {
+        if let Some(path) = &self.unix {
+            return format!("unix:{}", path.display());
+        }
         self.host.as_ref().map_or_else(|| self.ip.to_string(), |host| mask(host.as_str()).into_owned())
     }
 }

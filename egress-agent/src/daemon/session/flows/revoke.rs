@@ -19,9 +19,18 @@ impl Session {
     }
 
     pub(super) fn revocation(&self, agent: &Agent, flow: &Opened) -> Option<Reason> {
+        if let Some(path) = &flow.unix {
+            return (!agent.unix_sockets().contains(path)).then_some(Reason::Revoked);
+        }
         if flow.inbound {
-            return matches!(agent.listen(), Listen::Ports(ports) if !ports.contains(&flow.port))
-                .then_some(Reason::Revoked);
+            let is_closed = matches!(agent.listen(), Listen::Ports(ports) if !ports.contains(&flow.port));
+            // The kernel's event for a direct flow does not say who connected.
+            let direct_user = || {
+                let (local, peer) = flow.direct?;
+                self.gateway.get()?.sockets.lock().owner(peer, local)
+            };
+            let is_unlisted = flow.user.or_else(direct_user).is_some_and(|uid| !self.admits(Some(uid)));
+            return (is_closed || is_unlisted).then_some(Reason::Revoked);
         }
         let verdict = match &flow.host {
             // The name that it presented decides, as long as the address may still be that name's.

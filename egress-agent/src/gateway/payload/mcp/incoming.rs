@@ -156,7 +156,8 @@ impl Splitter {
 
 /// What the client gets in place of a message, if not that message.
 fn receive(peer: &Peer, message: &[u8]) -> io::Result<Option<String>> {
-    let received = peer.converse(|talk| talk.receive(message).map_err(|objection| talk.gate.refuse(objection)));
+    let received =
+        peer.converse(|talk| talk.receive(message).map_err(|objection| talk.gate.refuse(objection)));
     received.or_else(|objection| {
         rpc::error(Sender::Server, message, &objection).map(Some).ok_or_else(|| objection.into())
     })

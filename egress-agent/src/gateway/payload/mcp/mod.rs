@@ -73,7 +73,8 @@ impl Exchange {
         let legacy = LegacyStream::find(&session.tools, &origin, target).filter(|_| !plain.is_empty());
 
         let envelope = read_message(head, plain);
-        if legacy.is_none() && envelope.as_ref().is_ok_and(|it| it.as_ref().is_some_and(Envelope::is_request)) {
+        if legacy.is_none() && envelope.as_ref().is_ok_and(|it| it.as_ref().is_some_and(Envelope::is_request))
+        {
             LegacyStream::distrust_all(&session.tools, &origin);
         }
         let envelope = envelope.or_else(|objection| {
@@ -157,7 +158,8 @@ impl Peer {
     fn converse<T>(&self, talk: impl FnOnce(&Conversation<'_>) -> T) -> T {
         // One host may have a server under each path.
         let name = format!("{}{}", self.origin, self.target);
-        let gate = Gate::new(&self.session, Server { witness: Witness::Gateway, name: &name }, self.caller.clone());
+        let gate =
+            Gate::new(&self.session, Server { witness: Witness::Gateway, name: &name }, self.caller.clone());
         let channel = match &self.route {
             Route::Session(id) => Channel::Session(id),
             Route::Alone(number) => Channel::Alone(*number),

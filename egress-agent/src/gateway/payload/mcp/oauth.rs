@@ -47,7 +47,8 @@ const CLIENT_METADATA: &[&str] = &[
 ];
 
 pub(super) fn is_form(headers: &HeaderMap, body: &[u8]) -> bool {
-    let is_form = |value| head::text(value).to_ascii_lowercase().starts_with("application/x-www-form-urlencoded");
+    let is_form =
+        |value| head::text(value).to_ascii_lowercase().starts_with("application/x-www-form-urlencoded");
     let is_oauth = |field: &[u8]| FORM_FIELDS.iter().any(|name| field.starts_with(name.as_bytes()));
     headers.get(CONTENT_TYPE).is_some_and(is_form)
         && body.iter().all(|byte| byte.is_ascii_graphic() && *byte != b'{')
@@ -59,7 +60,9 @@ pub(super) fn is_registration(body: &Value) -> Result<bool, Objection> {
     let registers = body["redirect_uris"].is_array() || body["grant_types"].is_array();
     let Some(members) = body.as_object().filter(|_| registers) else { return Ok(false) };
     match members.keys().find(|key| !CLIENT_METADATA.iter().any(|start| key.starts_with(start))) {
-        Some(key) => Err(malformed(format_args!("{key:?} is not a member of an OAuth client's registration"))),
+        Some(key) => {
+            Err(malformed(format_args!("{key:?} is not a member of an OAuth client's registration")))
+        }
         None => Ok(true),
     }
 }
