@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egress_policy::HostName;
+use egress_system::policy_file::{FileAccess, LoadedPolicy};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-
-use crate::policy_file::{FileAccess, LoadedPolicy};
 
 const MAX_HEAD: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -67,8 +66,8 @@ async fn open(Proxy { settings: proxy, files }: &Proxy, host: &str, port: u16) -
 
 /// The file is read for each tunnel, so a changed password needs no reload.
 fn login(files: &FileAccess, file: &Path) -> io::Result<String> {
-    let pair =
-        crate::secret_file::read(files, file).map_err(|error| io::Error::other(format!("{error:#}")))?;
+    let pair = egress_system::secret_file::read(files, file)
+        .map_err(|error| io::Error::other(format!("{error:#}")))?;
     if !pair.contains(':') {
         return Err(io::Error::other(format!("{} should hold user:password", file.display())));
     }

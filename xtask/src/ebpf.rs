@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, cargo, root, script, target_dir};
 
-const OBJECT: &str = "egress-agent/src/kernel/egress.bpf.o";
+const OBJECT: &str = "egress-system/src/wall/egress.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// Builds the object and puts it where it is committed.

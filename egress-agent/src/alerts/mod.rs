@@ -25,17 +25,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use egress_policy::{Decision, Limit, OnExceed, Outcome, Usage};
+use egress_proto::wording::Explained;
+use egress_system::files::make_folder;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use self::merge::{Merged, Merger};
-pub(crate) use self::metrics::{AgentGauges, Metrics, Snapshot};
-use self::notice::{Notice, Severity};
-use self::receivers::Receivers;
-pub(crate) use self::targets::Targets;
 use crate::fault::{Fault, Faults};
-use crate::instance::make_folder;
-use crate::wording::Explained;
+use merge::{Merged, Merger};
+pub(crate) use metrics::{AgentGauges, Metrics, Snapshot};
+use notice::{Notice, Severity};
+use receivers::Receivers;
+pub(crate) use targets::Targets;
 
 /// The handle through which the daemon raises alerts. Only `flush` waits.
 pub(crate) struct Alerts {

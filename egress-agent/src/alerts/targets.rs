@@ -6,6 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egress_policy::{AlertEvent, AlertFormat, AlertTarget, HostName, Secret};
+use egress_system::policy_file::{FileAccess, LoadedPolicy};
+use egress_system::secret_file;
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
@@ -13,9 +15,8 @@ use tokio_rustls::TlsConnector;
 use url::Url;
 
 use crate::fault::Fault;
-use crate::policy_file::{FileAccess, LoadedPolicy};
 use crate::proxy::Proxy;
-use crate::{secret_file, trust};
+use crate::trust;
 
 #[derive(Default)]
 pub(crate) struct Targets(pub(super) Vec<Target>);

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    egress_agent::sandbox::main()
+    egress_sandbox::main()
 }

@@ -16,13 +16,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use egress_proto::paths::GATEWAY_ROOT;
+use egress_system::files::{make_folder, replace_file_durably};
 use parking_lot::Mutex;
 use rcgen::KeyPair;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::control::protocol::GATEWAY_ROOT;
-use crate::instance::{make_folder, replace_file_durably};
 pub(crate) use authority::Authority;
 pub(crate) use stores::{BUNDLE, HostBundle, Stores};
 

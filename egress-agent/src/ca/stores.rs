@@ -9,12 +9,13 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use egress_proto::Plan;
+use egress_proto::paths::{GATEWAY_ROOT, ROOT_BESIDE_BUNDLE};
+use egress_system::files::{make_folder, replace_file};
+use egress_system::pem;
 use rcgen::Certificate;
 
 use super::java;
-use crate::control::protocol::{GATEWAY_ROOT, Plan, ROOT_BESIDE_BUNDLE};
-use crate::instance::{make_folder, replace_file};
-use crate::pem;
 
 /// The name, in a sandbox's shared folder, of the host's roots together with the gateway's.
 pub(crate) const BUNDLE: &str = "ca-bundle.pem";

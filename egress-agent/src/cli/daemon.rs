@@ -4,11 +4,10 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use egress_proto::{Reply, Request};
+use egress_system::instance::Instance;
+use egress_system::socket::Client;
 use nix::unistd::Uid;
-
-use crate::control::Client;
-use crate::control::protocol::{Reply, Request};
-use crate::instance::Instance;
 
 /// A daemon that was started on demand leaves whenever it is idle, and may just be leaving or starting.
 const ATTEMPTS: u32 = 250;
@@ -38,7 +37,7 @@ pub(super) fn try_ask(instance: &Instance, request: &Request) -> Result<Option<R
             Ok(client) => client,
             Err(_) if !may_start_one => return Ok(None),
             Err(_) => {
-                if crate::sandbox::spawn_daemon(instance)?.is_none() {
+                if egress_sandbox::spawn_daemon(instance)?.is_none() {
                     std::thread::sleep(BETWEEN_ATTEMPTS);
                 }
                 continue;

@@ -43,7 +43,7 @@ struct Common {
         global = true,
         value_name = "DIR",
         env = "EGRESS_STATE_DIR",
-        default_value = crate::instance::DEFAULT_STATE_DIR
+        default_value = egress_proto::paths::DEFAULT_STATE_DIR
     )]
     state_dir: PathBuf,
     /// Print JSON Lines

@@ -4,14 +4,13 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result, bail, ensure};
+use egress_system::cgroup::Cgroup;
+use egress_system::process::received;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, Shutdown, recv, recvmsg, shutdown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
-
-use crate::kernel::cgroup::Cgroup;
-use crate::kernel::process::received;
 
 pub(crate) struct Connection {
     pub(crate) peer: Peer,
@@ -81,7 +80,7 @@ impl Connection {
     }
 
     pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.stream.write_all(&super::line(message)?).await
+        self.stream.write_all(&egress_system::socket::line(message)?).await
     }
 
     /// Takes nothing more from the client, and says whether closing is sure to be quick: it is not once the

@@ -2,12 +2,11 @@
 
 use anyhow::anyhow;
 use egress_policy::{Invalid, PolicyError};
+use egress_proto::{Reply, Request, Unaccepted};
 
 use super::Peer;
-use super::protocol::{Reply, Request};
 use crate::daemon::Daemon;
 use crate::daemon::changes::actor;
-use crate::policy_file::Unaccepted;
 
 pub(super) fn answer(daemon: &'static Daemon, peer: &Peer, request: Request) -> Reply {
     let by = || actor(peer.person());

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use egress_proto::paths::UNIX_FLOWS_SOCKET;
+use egress_proto::{MAX_UNIX_CONNECTIONS, MAX_UNIX_SENDERS, UnixFlow};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connection::{Connection, Peer};
-use super::protocol::{MAX_UNIX_CONNECTIONS, MAX_UNIX_SENDERS, UNIX_FLOWS_SOCKET, UnixFlow};
 use super::server::Threads;
 use crate::daemon::Session;
 
@@ -19,8 +20,9 @@ pub(crate) fn serve(session: &Arc<Session>) -> Result<()> {
     if rules == 0 {
         return Ok(());
     }
-    let listener =
-        UnixListener::from_std(super::listen(&session.share().with_file_name(UNIX_FLOWS_SOCKET))?)?;
+    let listener = UnixListener::from_std(egress_system::socket::listen(
+        &session.share().with_file_name(UNIX_FLOWS_SOCKET),
+    )?)?;
     let permits = Arc::new(Semaphore::new(rules * (MAX_UNIX_CONNECTIONS + MAX_UNIX_SENDERS)));
     let threads = Threads::new(1);
     let (tasks, session) = (&session.tasks, session.clone());

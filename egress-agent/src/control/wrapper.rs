@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use egress_proto::{Plan, Reply, Request, Start};
 use tokio::time::timeout;
 
 use super::Connection;
-use super::protocol::{Plan, Reply, Request, Start};
 use super::server::{MAX_REQUEST, Threads};
 use crate::daemon::{Daemon, Session};
 

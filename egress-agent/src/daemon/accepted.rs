@@ -6,19 +6,21 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use egress_proto::{Accept, PolicyFile, Unaccepted};
+use egress_system::files::{make_folder, replace_file_durably};
+use egress_system::instance::Instance;
+use egress_system::policy_file::{self, LoadedPolicy};
 use sha2::{Digest, Sha256};
-
-use crate::instance::{Instance, make_folder, replace_file_durably};
-use crate::policy_file::{Accept, LoadedPolicy, PolicyFile, Unaccepted};
 
 /// `None` if no policy at that path has been used.
 pub(super) fn last(instance: &Instance, file: &Path) -> Result<Option<LoadedPolicy>> {
     let copy = copy_of(instance, file);
     let read = || match fs::read(&copy) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        stored => {
-            anyhow::Ok(Some(serde_json::from_slice::<PolicyFile>(&stored?)?.load(&instance.state_dir)?))
-        }
+        stored => anyhow::Ok(Some(policy_file::load(
+            serde_json::from_slice::<PolicyFile>(&stored?)?,
+            &instance.state_dir,
+        )?)),
     };
     read().with_context(|| format!("reading {}", copy.display()))
 }

@@ -10,15 +10,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use egress_common::Meter;
 use egress_policy::{MinuteWindow, OnExceed, Usage};
+use egress_proto::RecentDenial;
+use egress_system::files::{make_folder, remove_file, replace_file_durably};
+use egress_system::instance::Instance;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::ledger::{DAY, Ledger};
 use super::recovery::{self, Recovered};
 use super::{Daemon, now};
-use crate::control::protocol::RecentDenial;
 use crate::fault::Fault;
-use crate::instance::{Instance, make_folder, remove_file, replace_file_durably};
 
 /// Outlasts the per-minute window, which would otherwise start afresh with each short sandbox.
 const KEEP_IDLE: Duration = Duration::from_secs(120);

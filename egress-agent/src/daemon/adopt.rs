@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
+use egress_system::cgroup::Cgroup;
+use egress_system::instance::Instance;
+use egress_system::policy_file;
+use egress_system::process::{NetworkNamespace, pidfd_open};
 
 use super::session::{Rules, Spec};
 use super::{Daemon, Session};
-use crate::instance::Instance;
-use crate::kernel::cgroup::Cgroup;
-use crate::kernel::process::{NetworkNamespace, pidfd_open};
 
 /// The sandboxes that the last daemon had, and that are described whole.
 pub(super) fn left_behind(instance: &Instance) -> Result<Vec<Spec>> {
@@ -33,8 +34,11 @@ impl Daemon {
         let mut grants: Vec<_> = self.kernel.grants.keys().collect();
         for spec in left {
             let account = self.account(&spec.agent)?;
-            let brought =
-                spec.start.policy.clone().and_then(|policy| policy.load(&self.instance.state_dir).ok());
+            let brought = spec
+                .start
+                .policy
+                .clone()
+                .and_then(|policy| policy_file::load(policy, &self.instance.state_dir).ok());
             let brought = brought.map(Arc::new);
             let rules = Rules::of_or_none(self, &spec, brought.as_deref(), &account)?;
             let session = Session::new(self, spec, brought, account, rules)?;

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use egress_audit::{Actor, Event};
 use egress_common::cause;
 use egress_policy::{Limit, OnExceed, Reason, Usage};
+use egress_proto::Reply;
 
 use super::account::Account;
 use super::ledger::Stop;
 use super::{Daemon, Session};
 use crate::alerts::{Alert, Spending};
-use crate::control::protocol::Reply;
 use crate::fault::Fault;
 
 const TOP_HOSTS: usize = 5;

@@ -6,12 +6,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use egress_audit::{Actor, Event};
 use egress_policy::OnExceed;
+use egress_proto::TimedGrant;
 use jiff::Timestamp;
 use nix::unistd::{Uid, User};
 
 use super::account::Account;
 use super::{Daemon, now};
-use crate::control::protocol::TimedGrant;
 
 pub(super) const UNRECORDED: &str = "the change cannot be put on record, so it was not made";
 

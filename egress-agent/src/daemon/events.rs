@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use egress_common::{Endpoint, Event, Process, RING_BYTES, TCP, UDP, UNKNOWN_USER, cause, event};
 use egress_policy::{Action, Decision, Protocol, Reason, Refusal};
+use egress_system::diag::Diag;
+use egress_system::sampled::Sampled;
+use egress_system::wall::Ring;
 
 use super::{Daemon, Session, now};
-use crate::kernel::diag::Diag;
-use crate::kernel::process::watch;
-use crate::kernel::{Ring, Sampled};
+use crate::readiness::Readiness;
 
 /// A pause between readings, so that a busy sandbox wakes the daemon once for many events.
 const BATCH: Duration = Duration::from_millis(10);
@@ -48,9 +49,9 @@ pub(crate) fn attempt(event: Action, to: &Endpoint, process: &Process) -> Decisi
 
 pub(super) async fn follow(daemon: &'static Daemon) -> std::io::Result<()> {
     let ring = daemon.events.lock().ring.as_fd().try_clone_to_owned()?;
-    let ring = watch(ring)?;
+    let ring = Readiness::of(ring)?;
     loop {
-        ring.readable().await?.clear_ready();
+        ring.changed().await?;
         while daemon.read_events() {
             tokio::time::sleep(BATCH).await;
         }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use egress_audit::{Damage, Event, inert};
+use egress_proto::Reply;
 
 use super::Daemon;
 use crate::alerts::Alert;
-use crate::control::protocol::Reply;
 use crate::fault::Fault;
 
 impl Daemon {

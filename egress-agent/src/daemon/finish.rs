@@ -10,7 +10,7 @@ use egress_policy::Reason;
 use tokio::time::{sleep, timeout};
 
 use super::Session;
-use crate::kernel::process::watch;
+use crate::readiness::Readiness;
 use crate::vital;
 
 /// How long what a sandbox wrote before it ended may take to leave.
@@ -56,8 +56,8 @@ impl Session {
 }
 
 async fn supervise(session: Arc<Session>, init: Option<OwnedFd>) {
-    if let Some(Ok(init)) = init.map(watch) {
-        let _ = init.readable().await;
+    if let Some(Ok(init)) = init.map(Readiness::of) {
+        let _ = init.changed().await;
     }
     // For a process that the wrapper put into the cgroup besides the first.
     let _ = session.spec.cgroup.kill();

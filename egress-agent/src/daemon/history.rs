@@ -9,12 +9,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use egress_audit::{Actor, Event, Subject};
 use egress_policy::{Agent, Change, Overrides};
+use egress_proto::PolicyFile;
+use egress_system::files::{make_folder, remove_file, replace_file};
+use egress_system::policy_file::{self, LoadedPolicy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Daemon, Session};
-use crate::instance::{make_folder, remove_file, replace_file};
-use crate::policy_file::{LoadedPolicy, PolicyFile};
 
 /// No agent's file has this name.
 const OWN_POLICY: &str = "_daemon.json";
@@ -31,7 +32,7 @@ impl Daemon {
     /// The daemon's own policy, or until it has one that of the last daemon that had.
     pub(super) fn previous_policy(&self) -> Option<Arc<LoadedPolicy>> {
         let stored = || self.read_previous::<PolicyFile>(&self.previous_file(OWN_POLICY));
-        self.policy().or_else(|| stored()?.load(&self.instance.state_dir).ok().map(Arc::new))
+        self.policy().or_else(|| policy_file::load(stored()?, &self.instance.state_dir).ok().map(Arc::new))
     }
 
     /// Call it once the `policy` record is written, and before `new` becomes the daemon's own.
@@ -150,7 +151,7 @@ impl Daemon {
 impl Previous {
     fn agent(self, name: &str, state_dir: &Path) -> Result<Agent> {
         let base = match self.policy {
-            Some(policy) => policy.load(state_dir)?.agent(Some(name))?.clone(),
+            Some(policy) => policy_file::load(policy, state_dir)?.agent(Some(name))?.clone(),
             None => Agent::empty(name)?,
         };
         Ok(base.with_overrides(&self.overrides)?.0)

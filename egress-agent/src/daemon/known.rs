@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use egress_policy::{Agent, Overrides};
+use egress_proto::PolicyFile;
+use egress_system::files::{make_folder, replace_file};
+use egress_system::policy_file::{self, LoadedPolicy};
 use serde::{Deserialize, Serialize};
 
 use super::Daemon;
-use crate::instance::{make_folder, replace_file};
-use crate::policy_file::{LoadedPolicy, PolicyFile};
 
 /// How many idle agents are listed from one folder, the latest first. Each takes one of the kernel's meters.
 const MAX_LISTED: usize = 256;
@@ -85,7 +86,8 @@ impl Daemon {
     fn last_run(&self, name: &str) -> Option<Known> {
         let LastRun { policy, overrides } =
             serde_json::from_slice(&fs::read(self.last_run_file(name)).ok()?).ok()?;
-        let policy = policy.map(|policy| policy.load(&self.instance.state_dir)).transpose().ok()?;
+        let policy =
+            policy.map(|policy| policy_file::load(policy, &self.instance.state_dir)).transpose().ok()?;
         Known::new(name, policy.map(Arc::new), overrides).ok()
     }
 

@@ -5,9 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use egress_policy::{ByteSize, Limit, OnExceed, Reason};
+use egress_proto::TimedGrant;
 use serde::{Deserialize, Serialize};
-
-use crate::control::protocol::TimedGrant;
 
 const FORMAT: u32 = 1;
 /// Past this many hosts, each use of one that is not among them counts as another.

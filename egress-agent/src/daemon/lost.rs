@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use egress_audit::Filter;
 use egress_common::flag;
 use egress_policy::{Agent, Network};
+use egress_proto::Start;
+use egress_system::cgroup::Cgroup;
+use egress_system::process::field;
 
 use super::Daemon;
 use super::session::Spec;
-use crate::control::protocol::Start;
-use crate::kernel::cgroup::Cgroup;
-use crate::kernel::process::field;
 
 /// The agent of a sandbox that the log does not know either.
 const UNKNOWN: &str = "unknown";

@@ -38,6 +38,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use egress_system::instance::Instance;
+use egress_system::policy_file::LoadedPolicy;
+use egress_system::wall::Kernel;
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
@@ -45,15 +48,12 @@ use crate::alerts::{Alerts, Metrics};
 use crate::ca::Ca;
 use crate::fault::Faults;
 use crate::inspect::Inspection;
-use crate::instance::Instance;
-use crate::kernel::Kernel;
-use crate::policy_file::LoadedPolicy;
 use crate::resolver::Host;
 use account::Account;
 pub(crate) use events::attempt;
 use recorder::Recorder;
+pub(crate) use run::Options;
 pub use run::main;
-pub(crate) use run::{Options, READY};
 pub(crate) use session::{Flow, Origin, Session};
 
 pub(crate) struct Daemon {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use egress_audit::{Actor, Event};
+use egress_proto::{Accept, PolicyFile, Unaccepted};
+use egress_system::instance::Instance;
+use egress_system::policy_file::{self, LoadedPolicy};
 
 use super::changes::{UNRECORDED, actor};
 use super::settings::Settings;
 use super::{Daemon, accepted};
 use crate::fault::Fault;
-use crate::instance::Instance;
-use crate::policy_file::{Accept, LoadedPolicy, PolicyFile, Unaccepted};
 
 /// The policy to start on: the file's, or with a fault the last good one. An error means that there is neither.
 pub(super) fn at_start(
@@ -127,7 +128,7 @@ impl Daemon {
 }
 
 fn read(instance: &Instance, file: &Path, accept: &Accept) -> Result<LoadedPolicy> {
-    let policy = PolicyFile::read(file)?.load(&instance.state_dir)?;
+    let policy = policy_file::load(policy_file::read_file(file)?, &instance.state_dir)?;
     accepted::check(instance, &policy, accept)?;
     Ok(policy)
 }

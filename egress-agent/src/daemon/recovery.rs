@@ -6,12 +6,12 @@ use std::{fs, io};
 
 use egress_audit::{Actor, Filter, Record};
 use egress_policy::{Action, Limit, OnExceed, Outcome};
+use egress_proto::TimedGrant;
+use egress_system::instance::Instance;
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::ledger::{DAY, Ledger, Stop};
-use crate::control::protocol::TimedGrant;
-use crate::instance::Instance;
 
 pub(super) struct Recovered {
     pub(super) ledger: Ledger,

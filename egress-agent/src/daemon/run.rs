@@ -11,6 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use egress_audit::Event;
+use egress_proto::{Accept, READY};
+use egress_system::files::make_folder;
+use egress_system::instance::Instance;
+use egress_system::policy_file::{self, LoadedPolicy};
+use egress_system::process::received;
+use egress_system::wall::Kernel;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
@@ -27,14 +33,8 @@ use crate::alerts::Alerts;
 use crate::ca::Ca;
 use crate::fault::Faults;
 use crate::inspect::Inspection;
-use crate::instance::{Instance, make_folder};
-use crate::kernel::Kernel;
-use crate::kernel::process::received;
-use crate::policy_file::{Accept, LoadedPolicy};
-use crate::{control, policy_file, vital};
+use crate::{control, vital};
 
-/// What a daemon that was started on demand prints once it listens.
-pub(crate) const READY: &str = "ready\n";
 const ON_DEMAND: &str = "--on-demand";
 
 const AFTER_HELP: &str = "\
@@ -88,7 +88,7 @@ fn run(options: &Options) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
-    crate::kernel::heap::limit_arenas(workers);
+    egress_system::heap::limit_arenas(workers);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let served = runtime.block_on(async { serve(open(instance, policy, faults)?).await });
     runtime.shutdown_background();
@@ -227,7 +227,7 @@ fn lock(instance: &Instance, on_demand: bool) -> Result<Option<File>> {
 /// The socket that systemd holds, if it has passed one.
 fn control_socket(instance: &Instance) -> Result<UnixListener> {
     let Some(descriptor) = sd_notify::listen_fds()?.next() else {
-        return control::listen(&instance.control_socket());
+        return egress_system::socket::listen(&instance.control_socket());
     };
     let listener = UnixListener::from(received(descriptor));
     listener.set_nonblocking(true)?;

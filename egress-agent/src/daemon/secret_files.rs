@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use egress_policy::Policy;
+use egress_system::process::field;
 
 use super::{Daemon, Session};
-use crate::kernel::process::field;
 
 impl Daemon {
     /// Fails if a sandbox could read a secret file that `policy` adds to the one in force.

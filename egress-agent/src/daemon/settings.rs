@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use egress_policy::{AuditSettings, Policy};
+use egress_system::policy_file::LoadedPolicy;
 
 use super::Daemon;
 use crate::alerts::{Targets, metrics};
 use crate::fault::Fault;
-use crate::policy_file::LoadedPolicy;
 
 pub(super) struct Settings {
     policy: Arc<LoadedPolicy>,

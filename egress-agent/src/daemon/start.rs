@@ -11,18 +11,18 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use egress_audit::Event;
 use egress_common::Binding;
 use egress_policy::{Agent, Mode, Network};
+use egress_proto::paths::DEFAULT_STATE_DIR;
+use egress_proto::{Accept, Guard, MAX_UNIX_SOCKETS, Plan, PolicyFile, Start};
+use egress_sandbox::unix_guard;
+use egress_system::cgroup::Cgroup;
+use egress_system::policy_file::{self, LoadedPolicy};
+use egress_system::process::{NetworkNamespace, field, pid_of};
 
 use super::changes::actor;
 use super::session::{Rules, Spec};
 use super::{Daemon, Session, accepted};
 use crate::control::Peer;
-use crate::control::protocol::{MAX_UNIX_SOCKETS, Plan, Start};
 use crate::inspect::Inspection;
-use crate::instance::DEFAULT_STATE_DIR;
-use crate::kernel::cgroup::Cgroup;
-use crate::kernel::process::{NetworkNamespace, field, pid_of};
-use crate::policy_file::{Accept, LoadedPolicy, PolicyFile};
-use crate::sandbox::unix_guard::Guard;
 
 /// So that one user cannot take every slot.
 const MAX_PER_USER: usize = 512;
@@ -105,7 +105,7 @@ impl Daemon {
 
     /// Checks a policy that root has brought, keeps a copy, and puts its settings for the daemon into force.
     fn admit_policy(&'static self, policy: PolicyFile, accept: &Accept) -> Result<Arc<LoadedPolicy>> {
-        let policy = Arc::new(policy.load(&self.instance.state_dir)?);
+        let policy = Arc::new(policy_file::load(policy, &self.instance.state_dir)?);
         accepted::check(&self.instance, &policy, accept)?;
         self.use_brought_settings(&policy)?;
         accepted::remember(&self.instance, &policy)?;
@@ -113,7 +113,7 @@ impl Daemon {
     }
 
     pub(super) fn guard(&self, nesting: bool) -> Guard {
-        Guard::best(self.kernel.guards_unix_sockets(), nesting)
+        unix_guard::best(self.kernel.guards_unix_sockets(), nesting)
     }
 
     /// The agent before any flags, and whether it is the daemon's own.

@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use egress_policy::{Agent, Mode};
+use egress_proto::{AgentStatus, RuleSources, SandboxStatus, Status};
+use egress_system::policy_file;
 use jiff::Timestamp;
 
 use super::Daemon;
 use super::start::unlisted_user;
 use crate::alerts::{AgentGauges, Snapshot};
-use crate::control::protocol::{AgentStatus, RuleSources, SandboxStatus, Status};
-use crate::policy_file::Owner;
 
 const DENIALS_SHOWN: usize = 5;
 
@@ -38,7 +38,7 @@ impl Daemon {
         let known = self.known_agent(&name)?;
         let policy = known.policy.map(|policy| policy.source.clone());
         let may_read = match &policy {
-            Some(policy) => uid == 0 || Owner::user(uid).act(|| std::fs::File::open(&policy.file)).is_ok(),
+            Some(policy) => policy_file::is_readable_by(&policy.file, uid),
             None => self.is_visible(&known.agent, uid),
         };
         ensure!(may_read, "you may not read the policy of agent `{name}`; try sudo");

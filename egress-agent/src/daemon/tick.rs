@@ -3,15 +3,15 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use egress_proto::Reply;
+use egress_system::heap;
 use sd_notify::NotifyState;
 use tokio::runtime::Handle;
 
 use super::Daemon;
 use super::trust::TrustFiles;
 use crate::alerts::Alert;
-use crate::control::protocol::Reply;
 use crate::gateway::UDP_IDLE;
-use crate::kernel::heap;
 
 const TICK: Duration = Duration::from_millis(250);
 const PER_SECOND: u64 = 4;

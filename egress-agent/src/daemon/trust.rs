@@ -3,10 +3,11 @@
 use std::fs;
 
 use egress_policy::Agent;
+use egress_proto::Reply;
+use egress_proto::paths::{ENVIRONMENT_INSIDE, GATEWAY_ROOT};
 
 use super::{Daemon, Session};
 use crate::ca::HostBundle;
-use crate::control::protocol::{ENVIRONMENT_INSIDE, GATEWAY_ROOT, Reply};
 
 /// What the last look at the files found, so that each change is acted on once.
 #[derive(Default)]

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use egress_policy::{Action, Decision, Listen, Network, Protocol};
+use egress_proto::Reply;
+use egress_system::diag::Diag;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::DropGuard;
 
 use super::listeners::{bind_tcp, loopback};
 use super::relay::{Ends, reset, until_revoked};
-use crate::control::protocol::Reply;
 use crate::daemon::Session;
-use crate::kernel::diag::Diag;
 
 /// With `listen: auto`. Lower ports are root's to give.
 const FIRST_AUTOMATIC: u16 = 1024;

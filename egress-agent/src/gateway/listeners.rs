@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use egress_common::Sandbox;
+use egress_system::syn;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
 use crate::daemon::Session;
-use crate::kernel::syn;
 
 const BACKLOG: i32 = 4096;
 /// Room for a burst of look-ups.

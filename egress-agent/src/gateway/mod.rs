@@ -24,13 +24,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use egress_common::{Origin, OriginKey, Sandbox, TCP};
+use egress_system::diag::Diag;
+use egress_system::process::NetworkNamespace;
+use egress_system::wall::boot_time;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::daemon::Session;
-use crate::kernel::boot_time;
-use crate::kernel::diag::Diag;
-use crate::kernel::process::NetworkNamespace;
 pub(crate) use inbound::follow_listeners;
 use limit::ConnectionLimit;
 use listeners::Listeners;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ::http::StatusCode;
 use egress_content::scan::Kind;
 use egress_policy::{Decision, Reason, Refusal};
+use egress_proto::wording::Explained;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -13,7 +14,6 @@ use tokio::time::timeout;
 use super::hello::HANDSHAKE_RECORD;
 use super::relay::reset;
 use crate::daemon::Session;
-use crate::wording::Explained;
 
 /// A fatal `access_denied` alert.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];

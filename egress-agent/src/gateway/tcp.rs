@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use egress_common::{DNS_PORT, Origin, TCP};
 use egress_policy::{Action, Check, Decision, HostName, Permit, Protocol, Reason, Refusal};
+use egress_system::syn;
 use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -17,7 +18,6 @@ use super::refusal::{self, Speech};
 use super::relay::{self, reset};
 use super::{hello, http, payload};
 use crate::daemon::{Session, attempt, now};
-use crate::kernel::syn;
 use crate::resolver;
 
 /// How long a client may take to name its server.

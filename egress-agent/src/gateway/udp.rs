@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use egress_common::{Address, DNS_PORT, Origin, UDP};
 use egress_policy::{Action, Decision, Permit, Protocol, Reason};
+use egress_system::wall::boot_time;
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg};
 use socket2::SockRef;
 use tokio::io::Interest;
@@ -19,7 +20,6 @@ use tokio::net::UdpSocket;
 use tokio::task::AbortHandle;
 
 use crate::daemon::{Flow, Session, attempt, now};
-use crate::kernel::boot_time;
 use crate::resolver::{self, Reply};
 
 /// For each sandbox and family. One more closes the one that has been idle longest.

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use egress_content::scan;
 use egress_policy::{Credential, Reason};
+use egress_system::policy_file::FileAccess;
+use egress_system::secret_file;
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 
 use super::Objection;
 use crate::fault::{Fault, Faults};
-use crate::policy_file::FileAccess;
-use crate::secret_file;
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// How long the last content stays in use, as whatever rotates the file may be half-way through.

@@ -19,10 +19,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use egress_content::scan::{Kind, Options, Part, Scanner};
 use egress_policy::{Agent, Credential, DataClass, HostName, Reason, Scan};
+use egress_system::instance::Instance;
+use egress_system::policy_file::FileAccess;
 
 use crate::fault::{Fault, Faults};
-use crate::instance::Instance;
-use crate::policy_file::FileAccess;
 use crate::rego::Rego;
 pub(crate) use credentials::Key;
 use credentials::{CredentialFile, Credentials};

@@ -17,7 +17,6 @@ use serde_json::json;
 
 use crate::inspect::Objection;
 use memory::{MEMORY_LIMIT, Metered};
-pub(crate) use source::read;
 
 /// Of processor time, so that a busy machine does not turn an honest policy into a refusal.
 const TIME_LIMIT: Duration = Duration::from_millis(500);

@@ -1,24 +1,13 @@
 //! A Rego file in either syntax goes in; an engine that holds it, or its first fault, comes out.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use egress_policy::PolicyError;
 use regorus::Engine;
 use regorus::unstable::{BUILTINS, Lexer, Source, Token, TokenKind};
 
-const MAX_BYTES: u64 = 1 << 20;
 /// Words that a parenthesis may follow, and that are in no table of functions.
 const NOT_IN_TABLES: &[&str] = &["if", "in", "not", "else", "as", "with", "set", "print"];
-
-/// The text, the same however the file was saved.
-pub(crate) fn read(file: File) -> io::Result<String> {
-    if file.metadata()?.len() > MAX_BYTES {
-        return Err(io::Error::other("it is not a plain file of at most 1 MiB"));
-    }
-    Ok(io::read_to_string(file.take(MAX_BYTES))?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
 
 pub(super) fn load(path: &Path, text: Result<&str, &str>) -> Result<Engine, PolicyError> {
     let name = path.display().to_string();

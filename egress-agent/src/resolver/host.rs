@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use egress_policy::{Agent, HostName, Mode, Source};
+use egress_system::diag::Diag;
+use egress_system::sampled::Sampled;
 use hickory_resolver::proto::rr::RecordType;
 use parking_lot::Mutex;
 
@@ -13,8 +15,6 @@ use super::resolv_conf::ResolvConf;
 use super::upstream::Upstream;
 use super::wire::Answer;
 use crate::daemon::now;
-use crate::kernel::Sampled;
-use crate::kernel::diag::Diag;
 
 /// More names in `/etc/hosts` than this are not opened ahead of time.
 const MAX_PINNED: usize = 1024;

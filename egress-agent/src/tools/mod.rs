@@ -17,11 +17,10 @@ mod servers;
 use egress_content::tools::JsonLimits;
 use egress_policy::Reason;
 
+use crate::inspect::Objection;
 pub(crate) use gate::{Call, Gate, Ruling};
 pub(crate) use memory::{Memory, Witness};
 pub(crate) use servers::Server;
-
-use crate::inspect::Objection;
 
 /// The longest line of `egress gate`, and the longest MCP message.
 pub(crate) const MAX_MESSAGE: usize = 16 << 20;

@@ -14,9 +14,9 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 
-use self::select::Select;
-use self::verify::Trust;
 use super::{Answer, Common};
+use select::Select;
+use verify::Trust;
 
 #[derive(Subcommand)]
 pub(super) enum Command {

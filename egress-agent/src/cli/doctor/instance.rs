@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use egress_audit::Error;
 use egress_policy::ByteSize;
+use egress_proto::{Guard, Reply, Request, Status};
+use egress_system::instance::Instance;
+use egress_system::policy_file::{self, DEFAULT_PATH};
+use egress_system::socket::Client;
 use nix::sys::statvfs::statvfs;
 
 use super::Finding;
-use crate::control::Client;
-use crate::control::protocol::{Reply, Request, Status};
-use crate::instance::Instance;
-use crate::policy_file::{self, DEFAULT_PATH};
-use crate::sandbox::unix_guard::Guard;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LOW_SPACE: u64 = 256_000_000;

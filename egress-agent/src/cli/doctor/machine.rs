@@ -1,7 +1,8 @@
 //! Whether the machine has what every sandbox needs.
 
+use egress_system::cgroup::Cgroup;
+
 use super::{Finding, sibling, sysctl};
-use crate::kernel::cgroup::Cgroup;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 

@@ -60,7 +60,7 @@ pub(super) fn probe(addresses: &[SocketAddr]) {
 
 fn prove() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNET).context("making a network namespace")?;
-    crate::sandbox::set_up_loopback()?;
+    egress_sandbox::set_up_loopback()?;
     let servers = [Server::at(ALLOWED)?, Server::at(DENIED)?];
     let state =
         tempfile::Builder::new().prefix("egress-doctor-").tempdir().context("making a state directory")?;

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use egress_proto::Guard;
+use egress_sandbox::{landlock_version, unix_guard};
+use egress_system::wall::{runs_security_hooks, try_security_programs};
 use nix::unistd::Uid;
 
 use super::Finding;
-use crate::kernel::{runs_security_hooks, try_security_programs};
-use crate::sandbox::landlock_version;
-use crate::sandbox::unix_guard::Guard;
 
 /// The state of the BPF security module.
 pub(super) enum BpfLsm {
@@ -48,7 +48,7 @@ impl BpfLsm {
 
     /// `in_use` is what a running daemon says. Its unit or its environment can keep it from the best guard.
     pub(super) fn guard(&self, in_use: Option<Guard>) -> Finding {
-        let best = Guard::best(matches!(self, Self::Works), false);
+        let best = unix_guard::best(matches!(self, Self::Works), false);
         let guard = in_use.unwrap_or(best);
         let late = "masks: a Unix socket made in a shared folder after a sandbox starts is reachable";
         let limit = match guard {
@@ -60,7 +60,7 @@ impl BpfLsm {
                 and an agent that starts a sandbox of its own needs `nesting: true`"
                     .to_owned()
             }
-            Guard::Masks if guard.covers_abstract_names() => late.to_owned(),
+            Guard::Masks if unix_guard::covers_abstract_names(guard) => late.to_owned(),
             Guard::Masks => format!("{late}, and so is any abstract one under `network: host`"),
         };
         let fix = match self {

@@ -7,11 +7,11 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use egress_audit::inert;
 use egress_policy::parse_duration;
+use egress_proto::{Accept, Reply, Request};
+use egress_system::instance::Instance;
+use egress_system::policy_file;
 
 use super::{Answer, Common, daemon};
-use crate::control::protocol::{Reply, Request};
-use crate::instance::Instance;
-use crate::policy_file::Accept;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -105,10 +105,12 @@ impl Command {
         };
         let instance = Instance { state_dir: common.state_dir.clone() };
         let reply = match (daemon::ask(&instance, &request)?, request) {
-            (Reply::Unaccepted(changes), Request::Reload { why, .. }) => match changes.ask() {
-                Ok(accept) => daemon::ask(&instance, &Request::Reload { why, accept })?,
-                Err(error) => Reply::Refused(error.to_string()),
-            },
+            (Reply::Unaccepted(changes), Request::Reload { why, .. }) => {
+                match policy_file::ask_to_accept(changes) {
+                    Ok(accept) => daemon::ask(&instance, &Request::Reload { why, accept })?,
+                    Err(error) => Reply::Refused(error.to_string()),
+                }
+            }
             (reply, _) => reply,
         };
         let mut out = std::io::stdout().lock();

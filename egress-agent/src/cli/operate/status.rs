@@ -5,9 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use egress_audit::inert;
 use egress_policy::{ByteSize, Limit, Outcome};
-
-use crate::control::protocol::{AgentStatus, Status};
-use crate::wording::Explained;
+use egress_proto::wording::Explained;
+use egress_proto::{AgentStatus, Status};
 
 const TIME: &str = "%Y-%m-%d %H:%M:%S";
 

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use egress_policy::Reason;
+use egress_proto::paths::{SANDBOX_SOCKET, SHARE_INSIDE};
+use egress_system::socket::Client;
 use serde::de::DeserializeOwned;
 
-use crate::control::Client;
 use crate::control::inside::{Line, MAX_SHORT, Request};
-use crate::control::protocol::{SANDBOX_SOCKET, SHARE_INSIDE};
 use crate::inspect::Objection;
 use crate::tools::MAX_MESSAGE;
 

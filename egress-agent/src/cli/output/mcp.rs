@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::Context;
+use egress_proto::paths::ENVIRONMENT_INSIDE;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use sha2::{Digest, Sha256};
@@ -16,7 +17,6 @@ use sha2::{Digest, Sha256};
 use super::Answer;
 use super::link::{Link, read_line, unavailable};
 use crate::control::inside::{Relay, Request};
-use crate::control::protocol::ENVIRONMENT_INSIDE;
 use crate::tools::mcp::rpc::{self, Sender};
 
 const USAGE: &str =

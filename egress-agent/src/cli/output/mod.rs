@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use egress_policy::Agent;
+use egress_system::policy_file;
 
 use super::{Answer, Common};
-use crate::policy_file;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use egress_policy::Reason;
+use egress_proto::RecentDenial;
+use egress_proto::wording::Explained;
 
 use super::link::Link;
 use super::{Answer, Common};
 use crate::control::inside::Request;
-use crate::control::protocol::RecentDenial;
-use crate::wording::Explained;
 
 pub(super) fn run(common: &Common) -> anyhow::Result<Answer> {
     let mut link =

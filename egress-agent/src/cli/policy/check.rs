@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use egress_audit::inert;
 use egress_policy::{Agent, Check, Exception, PolicyError, Rule};
+use egress_proto::PolicyFile;
+use egress_system::policy_file;
 use serde_json::json;
 
 use super::{Answer, Out, counted, policy_file, usable};
-use crate::policy_file::PolicyFile;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -28,10 +29,11 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
         let path = self.file.or(self.policy).unwrap_or(policy_file::DEFAULT_PATH.into());
-        let policy = match PolicyFile::read(&path).and_then(|file| Ok(file.load(state_dir)?)) {
-            Ok(policy) => policy,
-            Err(error) => return invalid(&path, &error.downcast()?, out),
-        };
+        let policy =
+            match policy_file::read_file(&path).and_then(|file| Ok(policy_file::load(file, state_dir)?)) {
+                Ok(policy) => policy,
+                Err(error) => return invalid(&path, &error.downcast()?, out),
+            };
         let agents: Vec<&Agent> = match &self.agent {
             Some(name) => vec![policy.agent(Some(name))?],
             None => policy.agents().collect(),

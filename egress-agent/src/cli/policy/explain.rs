@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use egress_policy::{Agent, Check, Destination, Mode, Outcome, Overrides, Permit, Reason, Refusal, Source};
+use egress_proto::wording::for_a_shell;
+use egress_proto::{Reply, Request, RuleSources, TimedGrant};
+use egress_system::instance::Instance;
+use egress_system::policy_file;
 use serde::Serialize;
 
 use super::{Answer, Out, moment, policy_file};
 use crate::cli::daemon;
-use crate::control::protocol::{Reply, Request, RuleSources, TimedGrant};
-use crate::instance::Instance;
-use crate::wording::for_a_shell;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -128,7 +129,7 @@ impl Args {
                 Some(other) => bail!("the daemon answered {other:?}"),
             };
         let agent = match policy {
-            Some(policy) => policy.load(state_dir)?.agent(Some(&agent))?.clone(),
+            Some(policy) => policy_file::load(policy, state_dir)?.agent(Some(&agent))?.clone(),
             None => Agent::empty(&agent)?,
         };
         Ok(Some(TimedGrant::add_all(&grants, agent.with_overrides(&overrides)?.0)))

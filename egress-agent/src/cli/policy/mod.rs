@@ -16,10 +16,10 @@ use std::time::UNIX_EPOCH;
 
 use egress_audit::inert;
 use egress_policy::{PRESETS, Preset};
+use egress_system::policy_file;
 use serde::Serialize;
 
 use super::{Answer, Common};
-use crate::policy_file;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use egress_proto::paths::SANDBOX_SOCKET;
+use egress_proto::{Reply, Request};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::protocol::{Reply, Request, SANDBOX_SOCKET};
 use super::{Connection, Peer, inside, operator, wrapper};
 use crate::daemon::{Daemon, Session};
 pub(super) use threads::Threads;
@@ -80,7 +81,8 @@ async fn attend(daemon: &'static Daemon, stream: UnixStream, user: &User) {
 
 /// Opens the socket that serves this sandbox alone.
 pub(crate) fn serve_inside(session: &Arc<Session>) -> Result<()> {
-    let listener = UnixListener::from_std(super::listen(&session.share().join(SANDBOX_SOCKET))?)?;
+    let listener =
+        UnixListener::from_std(egress_system::socket::listen(&session.share().join(SANDBOX_SOCKET))?)?;
     session.daemon.kernel.serve(&listener, session.spec.kernel_id)?;
     let (session, places) = (session.clone(), Arc::new(Semaphore::new(MAX_INSIDE)));
     let threads = Threads::new(1);

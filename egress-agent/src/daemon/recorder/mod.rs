@@ -12,7 +12,7 @@ use egress_audit::{Actor, Checkpoint, Damage, Error, Event, Log, Options, Subjec
 use egress_policy::{Agent, AuditSettings};
 use parking_lot::Mutex;
 
-use self::reserve::{Reserve, is_no_room};
+use reserve::{Reserve, is_no_room};
 
 /// Records of what has happened already, which wait in memory for room on the disk.
 const MAX_WAITING: usize = 10_000;

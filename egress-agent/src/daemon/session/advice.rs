@@ -1,11 +1,11 @@
 //! What to do about a denial, where `--allow` with its suggestion is not the answer.
 
 use egress_policy::Decision;
+use egress_proto::proxy_variables;
+use egress_proto::wording::for_a_shell;
+use egress_system::instance::Instance;
 
 use super::Spec;
-use crate::instance::Instance;
-use crate::proxy_variables;
-use crate::wording::for_a_shell;
 
 /// Fills in the `advice` of a denial that has a suggestion.
 pub(super) fn advise(denial: &mut Decision, spec: &Spec, instance: &Instance, policy_has_proxy: bool) {

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use egress_audit::Event;
 use egress_policy::{Decision, Outcome, Reason};
+use egress_proto::{RecentDenial, Reply};
 
 use super::Session;
 use crate::alerts::Alert;
-use crate::control::protocol::{RecentDenial, Reply};
 
 /// Records that one sandbox's denials may take at once, and then each second.
 const BURST: u32 = 1000;

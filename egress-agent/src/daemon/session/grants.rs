@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use egress_common::{Address, Grant, GrantKey, LISTEN, TCP, UDP, route};
 use egress_policy::{Agent, Check, HostName, Listen, Mode, Network, Protocol, Source};
+use egress_system::wall::boot_time;
 use ipnet::IpNet;
 
 use super::Session;
 use super::claims::{Claim, Claims, Origin};
 use super::journal::Entry;
 use crate::daemon::now;
-use crate::kernel::boot_time;
 use crate::proxy::Proxy;
 
 /// Clients keep addresses long past their TTL.

@@ -7,12 +7,12 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use egress_system::files::replace_file;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::claims::Claim;
 use super::flows::Opened;
-use crate::instance::replace_file;
 
 pub(super) struct Journal {
     path: PathBuf,

@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use egress_policy::{Decision, Outcome, Reason};
+use egress_proto::Reply;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use crate::control::protocol::Reply;
 
 const MAX_WAITING: usize = 256;
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use egress_common::flag;
 use egress_policy::{Agent, Listen, Mode, Network};
+use egress_proto::{Reply, TimedGrant};
+use egress_system::policy_file::{FileAccess, LoadedPolicy};
 
 use super::{Session, Spec};
-use crate::control::protocol::{Reply, TimedGrant};
 use crate::daemon::account::Account;
 use crate::daemon::start::unlisted_user;
 use crate::daemon::{Daemon, now};
 use crate::inspect::Inspector;
-use crate::policy_file::{FileAccess, LoadedPolicy};
 use crate::proxy::Proxy;
 
 pub(in crate::daemon) struct Rules {

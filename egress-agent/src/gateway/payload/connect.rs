@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use egress_policy::Reason;
+use egress_system::policy_file::FileAccess;
 use futures_util::FutureExt;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
@@ -20,7 +21,6 @@ use super::exchange::Stop;
 use super::upload::Outgoing;
 use super::wire::{Socket, Wire};
 use crate::inspect::Objection;
-use crate::policy_file::FileAccess;
 use crate::trust;
 
 /// How long roots are used before their files are read again.

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::Read;
 
 use egress_audit::inert;
+use egress_proto::paths::GATEWAY_ROOT;
 
 use super::link::Link;
-use crate::control::protocol::GATEWAY_ROOT;
 
 /// The variable that Node needs. Every sandbox that has the root has it.
 const NODES_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";

@@ -5,7 +5,8 @@
 //! and half-read bodies never wait for each other for ever.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use egress_policy::Reason;

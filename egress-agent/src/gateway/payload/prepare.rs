@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use egress_policy::Agent;
+use egress_proto::Plan;
+use egress_proto::paths::{GATEWAY_ROOT, SHARE_INSIDE};
 
 use crate::ca::{BUNDLE, Ca};
-use crate::control::protocol::{GATEWAY_ROOT, Plan, SHARE_INSIDE};
 use crate::daemon::now;
 
 /// For runtimes that take further roots beside their own.

@@ -13,14 +13,13 @@ use rustls::AlertDescription;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::distrust;
-use super::exchange;
 use super::header_blocks::HeaderBlocks;
 use super::link::Link;
 use super::pace::{self, HeadTimer, Pace};
 use super::room::Room;
 use super::tasks::Tasks;
 use super::wire::{Socket, Wire};
+use super::{distrust, exchange};
 use crate::daemon::{Session, now};
 use crate::gateway::dial::Upstream;
 use crate::gateway::refusal::{self, Speech};

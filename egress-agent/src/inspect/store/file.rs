@@ -10,9 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use egress_content::scan::Entry;
+use egress_system::files::make_folder;
 use sha2::{Digest, Sha256};
-
-use crate::instance::make_folder;
 
 const FORMAT: &[u8] = b"egress shown v1\n";
 
@@ -111,7 +110,7 @@ impl ShownFile {
         self.open = None;
         [&self.path, &self.checksum_path]
             .into_iter()
-            .try_for_each(|path| crate::instance::remove_file(path))?;
+            .try_for_each(|path| egress_system::files::remove_file(path))?;
         self.stored = Checksum::default();
         Ok(())
     }

@@ -7,10 +7,10 @@ use std::io;
 use std::sync::Arc;
 
 use egress_content::scan::{Entry, Noter, Shown};
+use egress_system::instance::Instance;
 use parking_lot::Mutex;
 
 use crate::fault::{Fault, Faults};
-use crate::instance::Instance;
 use file::{HashKey, ShownFile};
 
 /// How many values are kept for one agent.

@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use egress_policy::{Agent, Mode, Overrides, Policy, PolicyText};
+use egress_proto::PolicyFile;
+use egress_system::policy_file;
 
 use super::log::Span;
 use super::{Answer, Out};
-use crate::policy_file::PolicyFile;
 use proposal::Proposal;
 
 #[derive(clap::Args)]
@@ -36,8 +37,8 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
         ensure!(!out.json && !self.json, "learn prints a policy, which has no --json form");
-        let source = self.policy.as_deref().map(PolicyFile::read).transpose()?;
-        let old = source.as_ref().map(PolicyFile::parse).transpose()?;
+        let source = self.policy.as_deref().map(policy_file::read_file).transpose()?;
+        let old = source.as_ref().map(policy_file::parse).transpose()?;
         let agent = match &old {
             Some(policy) => policy.agent(self.agent.as_deref())?.clone(),
             None => Agent::empty(self.agent.as_deref().unwrap_or_default())?,
@@ -99,7 +100,7 @@ fn added_to(
     let review = render::review(seen);
     let is_there = review.iter().all(|line| source.text.contains(line));
     source.text = if is_there { text } else { text.with_last_lines(&review) }.to_string();
-    let new = source.parse().context(refusal.clone())?;
+    let new = policy_file::parse(&source).context(refusal.clone())?;
     let keeps = |(old, new): (&Agent, &Agent)| {
         let rules: BTreeSet<String> = new.allow_rules().map(ToString::to_string).collect();
         let sockets = new.unix_sockets();

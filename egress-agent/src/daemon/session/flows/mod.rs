@@ -16,14 +16,13 @@ use std::time::Duration;
 use egress_audit::Event;
 use egress_content::scan::mask;
 use egress_policy::{Action, Check, Decision, HostName, Protocol, Reason};
+use egress_system::wall::boot_time;
 use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use super::Session;
 use super::claims::Claim;
 use super::journal::Entry;
-
-use crate::kernel::boot_time;
 pub(crate) use carried::Flow;
 
 #[derive(Default)]

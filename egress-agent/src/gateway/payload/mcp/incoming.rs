@@ -8,9 +8,9 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
-use super::super::reply::Filter;
-use super::super::room::{Buffer, Room};
 use super::{Peer, Route};
+use crate::gateway::payload::reply::Filter;
+use crate::gateway::payload::room::{Buffer, Room};
 use crate::tools::MAX_MESSAGE;
 use crate::tools::mcp::LegacyStream;
 use crate::tools::mcp::rpc::{self, Sender};

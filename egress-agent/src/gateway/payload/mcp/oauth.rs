@@ -5,7 +5,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde_json::Value;
 
-use super::super::head;
+use crate::gateway::payload::head;
 use crate::inspect::Objection;
 use crate::tools::malformed;
 

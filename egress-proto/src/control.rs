@@ -1,0 +1,110 @@
+//! What is said on the control socket: one JSON value a line.
+//!
+//! ```text
+//! egress-run ─ Start ─▶ Plan, ─ Confine + pidfd ─▶ Ready, notices…, ─ Finish ─▶ notices…, Done
+//! egress     ─ Status, Rules, Reload, Freeze, Thaw, Grant, Forget, RotateKey ─▶ one reply
+//! ```
+//!
+//! A wrapper outlives upgrades of the daemon, so fields and variants are only ever added.
+
+use std::collections::BTreeMap;
+
+use egress_policy::{Decision, Overrides};
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Plan;
+use crate::policy_file::{Accept, PolicyFile, Unaccepted};
+use crate::proxy_variables::ProxyVariable;
+use crate::status::{Status, TimedGrant};
+
+/// What a daemon that was started on demand prints once it listens.
+pub const READY: &str = "ready\n";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Start(Start),
+    /// Comes with a pidfd of the waiting child.
+    Confine,
+    /// From a wrapper whose daemon was restarted.
+    Resume {
+        session: String,
+    },
+    Finish {
+        status: i32,
+    },
+    Status,
+    /// What an agent's sandboxes are judged by now.
+    Rules {
+        agent: Option<String>,
+    },
+    Forget {
+        agent: String,
+        why: Option<String>,
+    },
+    Reload {
+        why: Option<String>,
+        #[serde(default)]
+        accept: Accept,
+    },
+    Freeze {
+        agent: String,
+        why: Option<String>,
+    },
+    Thaw {
+        agent: String,
+        why: Option<String>,
+    },
+    Grant {
+        agent: String,
+        rule: String,
+        seconds: u64,
+        why: Option<String>,
+    },
+    RotateKey,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Start {
+    pub agent: Option<String>,
+    /// Only root may bring a policy or overrides.
+    pub policy: Option<PolicyFile>,
+    #[serde(default)]
+    pub accept: Accept,
+    pub overrides: Option<Overrides>,
+    pub context: BTreeMap<String, String>,
+    pub program: String,
+    /// Whom the command will run as.
+    pub uid: u32,
+    #[serde(default)]
+    pub proxy_variables: Vec<ProxyVariable>,
+}
+
+/// What an agent's rules are made of.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RuleSources {
+    pub agent: String,
+    pub policy: Option<PolicyFile>,
+    pub overrides: Overrides,
+    pub grants: Vec<TimedGrant>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Plan(Plan),
+    Ready,
+    Denied(Box<Decision>),
+    /// Something that the person at the wrapper should know.
+    Note(String),
+    /// Whether the sandbox's processes are paused.
+    Paused(bool),
+    Status(Status),
+    Rules(RuleSources),
+    Unaccepted(Unaccepted),
+    /// The request was carried out; the lines say what came of it.
+    Done(Vec<String>),
+    /// The answer is no: an invalid policy or rule.
+    Refused(String),
+    Failed(String),
+}

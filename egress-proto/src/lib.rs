@@ -1,0 +1,18 @@
+//! The messages between `egress-run`, `egress` and the daemon, and the words in which all three tell people of a
+//! denial. Nothing here opens a socket or a file.
+#![forbid(unsafe_code)]
+
+mod control;
+pub mod paths;
+mod plan;
+mod policy_file;
+pub mod proxy_variables;
+mod status;
+mod unix_flow;
+pub mod wording;
+
+pub use control::{READY, Reply, Request, RuleSources, Start};
+pub use plan::{Guard, Plan};
+pub use policy_file::{Accept, Owner, PolicyFile, Unaccepted};
+pub use status::{AgentStatus, RecentDenial, SandboxStatus, Status, TimedGrant};
+pub use unix_flow::{MAX_UNIX_CONNECTIONS, MAX_UNIX_SENDERS, MAX_UNIX_SOCKETS, UnixFlow};

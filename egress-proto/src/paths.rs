@@ -1,0 +1,19 @@
+//! The names of files that more than one program uses.
+
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/egress";
+/// Where a sandbox finds what the daemon shares with it. This is on the file system that hides the
+/// cgroup tree, which is the one place where a mount point can be made without touching the host.
+pub const SHARE_INSIDE: &str = "/sys/fs/cgroup/.egress";
+/// The folders that egress keeps on that file system: the shared one, and one for init's own use.
+pub const FOLDERS_INSIDE: [&str; 2] = [".egress", ".sandbox"];
+/// The name of a sandbox's own socket in the shared folder.
+pub const SANDBOX_SOCKET: &str = "socket";
+/// The name of the root certificate in that folder, if the agent has a payload rule or may gain one.
+pub const GATEWAY_ROOT: &str = "ca.pem";
+/// The name under which that root also shows in the folder of the system's bundle.
+pub const ROOT_BESIDE_BUNDLE: &str = "egress.pem";
+/// The variables that the command was given for trust and credentials, as `NAME=VALUE` and a NUL each.
+pub const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
+
+/// The name of the socket, beside the shared folder, on which a wrapper's relay sends [`UnixFlow`]s.
+pub const UNIX_FLOWS_SOCKET: &str = "unix-flows.sock";

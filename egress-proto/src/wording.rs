@@ -1,0 +1,92 @@
+//! A decision in words, for people.
+
+use std::fmt::{self, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+
+use egress_audit::inert;
+use egress_policy::{Action, Decision, Protocol};
+
+use crate::paths::DEFAULT_STATE_DIR;
+
+/// One line, safe on a terminal: who tried what, why it was refused, and what would allow it.
+pub struct Explained<'a>(pub &'a Decision);
+
+impl fmt::Display for Explained<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Decision { process, pid, reason, detail, rule, suggestion, advice, .. } = self.0;
+        let mut parties = Vec::new();
+        parties
+            .extend(process.iter().map(|name| pid.map_or(name.clone(), |pid| format!("{name} (pid {pid})"))));
+        parties.extend(destination(self.0));
+        let mut line = if parties.is_empty() { self.0.event.to_string() } else { parties.join(" -> ") };
+        reason.iter().try_for_each(|reason| write!(line, ": {reason}"))?;
+        detail.iter().try_for_each(|detail| write!(line, " ({detail})"))?;
+        rule.iter().try_for_each(|rule| write!(line, "; rule {rule}"))?;
+        match (advice, suggestion) {
+            (Some(advice), _) => write!(line, "; {advice}")?,
+            (None, Some(rule)) => write!(line, "; allow it with --allow {}", for_a_shell(rule))?,
+            (None, None) => {}
+        }
+        f.write_str(&inert(&line))
+    }
+}
+
+/// Quotes a word that a shell would not take as it is, since people paste these.
+pub fn for_a_shell(word: &str) -> String {
+    if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/@".contains(&byte)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// The command line that runs `egress` on the instance in `state_dir`, for a person to paste.
+pub fn command(state_dir: &Path, arguments: &str) -> String {
+    match state_dir.to_string_lossy().as_ref() {
+        DEFAULT_STATE_DIR => format!("sudo egress {arguments}"),
+        other => format!("sudo egress {arguments} --state-dir {}", for_a_shell(other)),
+    }
+}
+
+fn destination(decision: &Decision) -> Option<String> {
+    let place = match (&decision.host, decision.ip, decision.port) {
+        (Some(host), _, Some(port)) => Some(format!("{host}:{port}")),
+        (Some(host), _, None) => Some(host.clone()),
+        (None, Some(ip), Some(port)) => Some(SocketAddr::new(ip, port).to_string()),
+        (None, ip, _) => ip.map(|ip| ip.to_string()),
+    };
+    match (decision.event, &decision.tool) {
+        (Action::Accept, _) => Some(format!("a connection from outside to port {}", decision.port?)),
+        (_, Some(tool)) => Some(format!("tool {tool}")),
+        _ => {
+            let method = decision.method.as_ref().map(|method| format!("{method} ")).unwrap_or_default();
+            let protocol = if decision.protocol == Some(Protocol::Udp) { "/udp" } else { "" };
+            Some(format!("{method}{}{protocol}{}", place?, decision.path.as_deref().unwrap_or_default()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use egress_policy::Reason;
+
+    use super::*;
+
+    #[test]
+    fn a_denial_says_who_what_why_and_what_would_allow_it() {
+        let decision = Decision {
+            process: Some("curl\n".into()),
+            pid: Some(12),
+            ip: "2001:db8::1".parse().ok(),
+            port: Some(22),
+            reason: Some(Reason::AddressNotAllowed),
+            suggestion: Some("[2001:db8::1]:22".into()),
+            ..Decision::default()
+        };
+        assert_eq!(
+            Explained(&decision).to_string(),
+            r"curl\n (pid 12) -> [2001:db8::1]:22: no rule allows this address; allow it with --allow '[2001:db8::1]:22'"
+        );
+    }
+}

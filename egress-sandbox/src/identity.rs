@@ -1,0 +1,104 @@
+//! Whom the command runs as, and how the sandbox becomes that user with nothing to spare.
+
+use std::ffi::{CString, OsString};
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::prctl;
+use nix::unistd::{Gid, Uid, User, getgrouplist, setgroups, setresgid, setresuid};
+
+use crate::sys;
+
+pub(crate) struct Identity {
+    pub(crate) uid: Uid,
+    pub(crate) gid: Gid,
+    /// Whether the wrapper itself is root, and so needs no user namespace.
+    pub(crate) from_root: bool,
+    /// Set when the command is to be another user than the wrapper.
+    groups: Option<Vec<Gid>>,
+    pub(crate) environment: Vec<(&'static str, OsString)>,
+}
+
+impl Identity {
+    pub(crate) fn choose(user: Option<&str>) -> Result<Self> {
+        let from_root = Uid::effective().is_root();
+        let caller = Self {
+            uid: Uid::effective(),
+            gid: Gid::effective(),
+            from_root,
+            groups: None,
+            environment: Vec::new(),
+        };
+        let from_sudo = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+        let (uid, gid, account) = match (user, from_sudo("SUDO_UID")) {
+            (Some(name), _) => {
+                let account = match name.parse() {
+                    Ok(number) => User::from_uid(Uid::from_raw(number))?,
+                    Err(_) => User::from_name(name)?,
+                };
+                let account = account.with_context(|| format!("--user: there is no user `{name}`"))?;
+                ensure!(from_root || account.uid == caller.uid, "only root may use --user");
+                (account.uid, account.gid, Some(account))
+            }
+            (None, Some(uid)) if from_root => {
+                let account = User::from_uid(Uid::from_raw(uid))?;
+                let gid =
+                    from_sudo("SUDO_GID").map(Gid::from_raw).or(account.as_ref().map(|account| account.gid));
+                (Uid::from_raw(uid), gid.context("SUDO_UID is set without SUDO_GID")?, account)
+            }
+            (None, _) => return Ok(caller),
+        };
+        if uid == caller.uid {
+            return Ok(caller);
+        }
+        let mut identity = Self { uid, gid, groups: Some(vec![gid]), ..caller };
+        if let Some(User { name, dir, .. }) = account {
+            identity.groups = Some(getgrouplist(&CString::new(name.as_str())?, gid)?);
+            identity.environment =
+                vec![("HOME", dir.into()), ("USER", name.clone().into()), ("LOGNAME", name.into())];
+        }
+        Ok(identity)
+    }
+
+    /// Runs `ask` so that `access(2)` answers for the command's user. It goes by the real ids, and the
+    /// effective ones keep their privileges. For uid 0 it allows more than the command will be allowed.
+    pub(crate) fn with_real_ids<T>(&self, ask: impl FnOnce() -> T) -> Result<T> {
+        let Some(groups) = &self.groups else { return Ok(ask()) };
+        let (uid, gid) = (Uid::effective(), Gid::effective());
+        setgroups(groups)?;
+        setresgid(self.gid, gid, gid)?;
+        setresuid(self.uid, uid, uid)?;
+        let answer = ask();
+        setresuid(uid, uid, uid)?;
+        setresgid(gid, gid, gid)?;
+        Ok(answer)
+    }
+
+    /// Makes the caller the only user of a new user namespace.
+    pub(crate) fn map_into_namespace(&self) -> Result<()> {
+        let (uid, gid) = (self.uid, self.gid);
+        for (file, line) in [
+            ("setgroups", "deny".into()),
+            ("uid_map", format!("{uid} {uid} 1")),
+            ("gid_map", format!("{gid} {gid} 1")),
+        ] {
+            fs::write(format!("/proc/self/{file}"), line)
+                .with_context(|| format!("writing {file} of a new user namespace (see `egress doctor`)"))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn assume(&self) -> Result<()> {
+        // These need capabilities, so they come before the change of user.
+        sys::forbid_gaining_capabilities().context("emptying the capability bounding set")?;
+        if let Some(groups) = &self.groups {
+            setgroups(groups).context("setting the user's groups")?;
+            setresgid(self.gid, self.gid, self.gid).context("setting the user's group")?;
+            setresuid(self.uid, self.uid, self.uid).context("becoming the user")?;
+        }
+        sys::drop_capabilities().context("dropping capabilities")?;
+        prctl::set_no_new_privs().context("setting no-new-privs")?;
+        // The command is the same user as init, and must not trace it or take its descriptors.
+        prctl::set_dumpable(false).context("shielding the sandbox's first process")
+    }
+}

@@ -1,0 +1,193 @@
+//! The system calls of sandbox set-up that no safe wrapper covers.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use egress_system::process::received;
+use nix::errno::Errno;
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::unistd::Pid;
+
+/// Like `fork`, into new namespaces. The parent gets the child's pid and pidfd, the child `None`.
+/// The process must have one thread.
+pub(crate) fn fork_into(
+    namespaces: CloneFlags,
+    cgroup: Option<BorrowedFd>,
+) -> io::Result<Option<(Pid, OwnedFd)>> {
+    const INTO_CGROUP: u64 = 1 << 33;
+    let mut pidfd: RawFd = -1;
+    let pidfd_at = (&raw mut pidfd).expose_provenance() as u64;
+    let flags = (namespaces.bits() | libc::CLONE_PIDFD) as u64;
+    let signal = libc::SIGCHLD as u64;
+    let mut pid = -1;
+    if let Some(cgroup) = cgroup {
+        let arguments =
+            [flags | INTO_CGROUP, pidfd_at, 0, 0, signal, 0, 0, 0, 0, 0, cgroup.as_raw_fd() as u64];
+        // SAFETY: this is `struct clone_args` without a stack or shared memory, so the child goes on in a copy
+        // of this process, where no other thread can have been holding a lock.
+        pid = unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) };
+    }
+    // Container runtimes and systemd often filter `clone3`. The daemon then moves the child.
+    if pid < 0 {
+        // SAFETY: as above.
+        pid = unsafe { libc::syscall(libc::SYS_clone, flags | signal, 0_usize, pidfd_at, 0_usize, 0_usize) };
+    }
+    Ok((Errno::result(pid)? != 0).then(|| (Pid::from_raw(pid as i32), received(pidfd))))
+}
+
+/// Ends a forked child without running anything that its parent registered.
+pub(crate) fn exit_now(code: i32) -> ! {
+    // SAFETY: the call takes only a number.
+    unsafe { libc::_exit(code) }
+}
+
+pub(crate) fn forbid_gaining_capabilities() -> io::Result<()> {
+    let no_root = (libc::SECBIT_NOROOT | libc::SECBIT_NOROOT_LOCKED) as libc::c_ulong;
+    // SAFETY: these calls take only numbers.
+    unsafe {
+        for capability in 0_u64.. {
+            match Errno::result(libc::prctl(libc::PR_CAPBSET_DROP, capability)) {
+                Err(Errno::EINVAL) => break,
+                dropped => dropped?,
+            };
+        }
+        Errno::result(libc::prctl(libc::PR_SET_SECUREBITS, no_root))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn drop_capabilities() -> io::Result<()> {
+    let (mut header, sets) = ([0x2008_0522_u32, 0], [0_u32; 6]);
+    // SAFETY: these are the header and the two data words of version 3.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })?;
+    Ok(())
+}
+
+/// Closes every descriptor from 3 up but those in `keep`. The caller must never use the others again.
+pub(crate) fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
+    let mut keep: Vec<u32> = keep.iter().map(|descriptor| *descriptor as u32).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        if first < kept {
+            // SAFETY: the caller is a forked child that exits without dropping what owned these.
+            Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// A descriptor that this process inherited and never closes.
+pub(crate) fn inherited(descriptor: RawFd) -> io::Result<BorrowedFd<'static>> {
+    // SAFETY: `fcntl` takes only numbers, and shows that the descriptor is open.
+    unsafe {
+        Errno::result(libc::fcntl(descriptor, libc::F_GETFD))?;
+        Ok(BorrowedFd::borrow_raw(descriptor))
+    }
+}
+
+/// Points an inherited descriptor at something else.
+pub(crate) fn replace(descriptor: RawFd, with: &impl AsRawFd) {
+    // SAFETY: nothing in this process owns an inherited descriptor, and its number stays in use.
+    unsafe { libc::dup2(with.as_raw_fd(), descriptor) };
+}
+
+pub(crate) fn start_with_mask(command: &mut Command, mask: SigSet) {
+    // SAFETY: setting the mask is async-signal-safe.
+    unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
+}
+
+/// Starts the command in a session of its own, with no signal blocked and no inherited descriptor.
+pub(crate) fn start_detached(command: &mut Command) {
+    let detach = || {
+        nix::unistd::setsid()?;
+        // SAFETY: with this flag the call only marks descriptors.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
+        })?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: all three calls are async-signal-safe.
+    unsafe { command.pre_exec(detach) };
+}
+
+pub(crate) fn restore_default_action(signal: Signal) {
+    // SAFETY: the default action runs no code of ours. It fails only for signals that have no other.
+    let _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };
+}
+
+/// Like `waitpid`, but with the raw status, which can also name a real-time signal.
+pub(crate) fn wait(pid: i32, flags: i32) -> Option<(i32, i32)> {
+    let mut status = 0;
+    // SAFETY: the pointer is to one integer.
+    let pid = unsafe { libc::waitpid(pid, &raw mut status, flags) };
+    (pid > 0).then_some((pid, status))
+}
+
+/// Makes a mount and all below it read-only, keeping their other flags.
+pub(crate) fn make_read_only(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let attributes = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
+    let (at, size) = (attributes.as_ptr(), size_of_val(&attributes));
+    // SAFETY: the pointers are to a string and to a whole `struct mount_attr`.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, at, size)
+    })?;
+    Ok(())
+}
+
+pub(crate) fn install_filter(filter: &[libc::sock_filter]) -> io::Result<()> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // Without this flag, older kernels slow the process down with a mitigation that it would not have unwrapped.
+    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: the kernel only reads the program, which is as long as it says.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    Ok(())
+}
+
+/// The kernel's Landlock version; zero if it has none.
+pub fn landlock_version() -> i64 {
+    // SAFETY: with this flag the kernel reads no memory.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, 1) }.max(0)
+}
+
+/// Denies the file rights in `handled`, except beneath what `allowed` gives them back for, and the `scoped` ones.
+pub(crate) fn landlock_restrict(handled: u64, scoped: u64, allowed: &[(OwnedFd, u64)]) -> io::Result<()> {
+    #[repr(C, packed)]
+    struct PathBeneath(u64, RawFd);
+    const PATH_BENEATH: i32 = 1;
+
+    let attributes = [handled, 0, scoped];
+    // SAFETY: each pointer is to the whole structure that its call takes.
+    unsafe {
+        let ruleset = libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            attributes.as_ptr(),
+            size_of_val(&attributes),
+            0,
+        );
+        let ruleset = received(Errno::result(ruleset)? as RawFd);
+        for (path, rights) in allowed {
+            let rule = PathBeneath(*rights, path.as_raw_fd());
+            Errno::result(libc::syscall(
+                libc::SYS_landlock_add_rule,
+                ruleset.as_raw_fd(),
+                PATH_BENEATH,
+                &raw const rule,
+                0,
+            ))?;
+        }
+        Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
+    }
+    Ok(())
+}

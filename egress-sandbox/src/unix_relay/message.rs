@@ -1,0 +1,143 @@
+//! Bytes and the descriptors that travel with them, in and out of a Unix socket.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use egress_system::process::received;
+use nix::cmsg_space;
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrLike, UnixAddr, UnixCredentials, recvmsg, sendmsg,
+};
+use socket2::{SockRef, Socket, Type};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+/// The most that is read from a stream at once. A packet is read whole; the kernel bounds its size.
+const STREAM_STEP: usize = 64 << 10;
+/// The kernel's limit for one message.
+const MAX_DESCRIPTORS: usize = 253;
+/// Room for a packet as large as any sender may make it. The kernel lowers this to its own limit.
+const PACKET_BUFFER: usize = 8 << 20;
+
+#[derive(Default)]
+pub(crate) struct Message {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) descriptors: Vec<OwnedFd>,
+    /// Which of the bytes the descriptors were sent with. D-Bus, for one, refuses them with an earlier message.
+    descriptors_at: usize,
+    /// The name of a datagram's sender, if it has one, and its process.
+    pub(super) sender: Option<UnixAddr>,
+    pub(super) pid: Option<u32>,
+}
+
+/// A Unix socket of any kind, in the relay's runtime.
+pub(super) struct End {
+    socket: UnixStream,
+    pub(super) kind: Type,
+}
+
+impl Message {
+    pub(crate) fn receive(socket: BorrowedFd, kind: Type) -> io::Result<Self> {
+        let mut message = Self::default();
+        if kind != Type::STREAM {
+            let (length, _) = peek(socket, &mut [], MsgFlags::MSG_TRUNC)?;
+            return message.append(socket, length).map(|_| message);
+        }
+        let (length, has_descriptors) = peek(socket, &mut [0; STREAM_STEP], MsgFlags::empty())?;
+        // A read joins earlier bytes to those that descriptors were sent with, and the kernel does not say where.
+        while has_descriptors && message.descriptors.is_empty() && message.bytes.len() < length {
+            message.descriptors_at = message.bytes.len();
+            if message.append(socket, 1)? == 0 {
+                return Ok(message);
+            }
+        }
+        if message.bytes.len() < length {
+            message.append(socket, length - message.bytes.len())?;
+        }
+        Ok(message)
+    }
+
+    /// Sends what follows the first `sent` bytes, and returns how many more went.
+    pub(crate) fn send(&self, socket: BorrowedFd, sent: usize, to: Option<&UnixAddr>) -> io::Result<usize> {
+        let rights: Vec<_> = self.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+        let control =
+            (sent == self.descriptors_at && !rights.is_empty()).then_some(ControlMessage::ScmRights(&rights));
+        let end = if sent < self.descriptors_at { self.descriptors_at } else { self.bytes.len() };
+        let slices = [IoSlice::new(&self.bytes[sent..end])];
+        Ok(sendmsg(socket.as_raw_fd(), &slices, control.as_slice(), MsgFlags::MSG_NOSIGNAL, to)?)
+    }
+
+    /// Reads up to `most` more bytes, and returns how many there were.
+    fn append(&mut self, socket: BorrowedFd, most: usize) -> io::Result<usize> {
+        let start = self.bytes.len();
+        self.bytes.resize(start + most, 0);
+        let mut space = cmsg_space!([RawFd; MAX_DESCRIPTORS], UnixCredentials);
+        let mut slices = [IoSliceMut::new(&mut self.bytes[start..])];
+        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+        let read = recvmsg::<UnixAddr>(socket.as_raw_fd(), &mut slices, Some(&mut space), flags)?;
+        for control in read.cmsgs()? {
+            match control {
+                ControlMessageOwned::ScmRights(rights) => {
+                    self.descriptors.extend(rights.into_iter().map(received));
+                }
+                ControlMessageOwned::ScmCredentials(sender) => self.pid = Some(sender.pid() as u32),
+                _ => {}
+            }
+        }
+        // The address of a sender without a name holds no more than its family.
+        self.sender = read.address.filter(|name| name.len() as usize > size_of::<libc::sa_family_t>());
+        let length = read.bytes;
+        self.bytes.truncate(start + length);
+        Ok(length)
+    }
+}
+
+impl End {
+    pub(super) fn new(socket: Socket, kind: Type) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        if kind != Type::STREAM {
+            socket.set_send_buffer_size(PACKET_BUFFER)?;
+        }
+        Ok(Self { socket: UnixStream::from_std(socket.into())?, kind })
+    }
+
+    pub(super) fn socket(&self) -> SockRef<'_> {
+        SockRef::from(&self.socket)
+    }
+
+    pub(super) async fn when_ready<T>(
+        &self,
+        interest: Interest,
+        act: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.socket.async_io(interest, act).await
+    }
+
+    pub(super) async fn receive(&self) -> io::Result<Message> {
+        self.when_ready(Interest::READABLE, || Message::receive(self.as_fd(), self.kind)).await
+    }
+
+    pub(super) async fn send(&self, message: &Message) -> io::Result<()> {
+        let mut sent = 0;
+        loop {
+            sent += self.when_ready(Interest::WRITABLE, || message.send(self.as_fd(), sent, None)).await?;
+            if sent == message.bytes.len() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl AsFd for End {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// How much a read would return, and whether descriptors are waiting.
+fn peek(socket: BorrowedFd, buffer: &mut [u8], flags: MsgFlags) -> io::Result<(usize, bool)> {
+    let mut slices = [IoSliceMut::new(buffer)];
+    let seen = recvmsg::<()>(socket.as_raw_fd(), &mut slices, None, MsgFlags::MSG_PEEK | flags)?;
+    // With no room for them, descriptors show as truncated control data.
+    Ok((seen.bytes, seen.flags.contains(MsgFlags::MSG_CTRUNC)))
+}

@@ -1,0 +1,172 @@
+//! Carries a sandbox's traffic to the Unix sockets that its rules list, so that it is recorded, counted
+//! and cut like any other flow.
+//!
+//! ```text
+//! command ─▶ proxy socket, mounted over the listed path ─▶ relay ─▶ the server's socket
+//!                                                            └─ asks before each send ─▶ daemon
+//! ```
+//!
+//! The relay is a child of the wrapper, outside the sandbox, and runs as the command's user. The daemon
+//! cannot do this itself: servers decide by the credentials of whoever connects and sends.
+
+mod datagram;
+pub(super) mod message;
+mod meter;
+pub(super) mod proxy;
+mod stream;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use egress_proto::Plan;
+use egress_proto::paths::UNIX_FLOWS_SOCKET;
+use egress_system::socket::Client;
+use nix::sched::CloneFlags;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{AccessFlags, Pid, Uid, access};
+use socket2::{Socket, Type};
+use tokio::io::Interest;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::identity::Identity;
+use crate::{descriptors, sys};
+use message::End;
+use proxy::{KINDS, Proxies};
+
+/// How long what the command wrote before it ended may take to leave.
+const LAST_BYTES: Duration = Duration::from_secs(10);
+
+/// The wrapper's hold on the relay's process.
+pub(super) struct Relay {
+    pid: Pid,
+    /// Closing it tells the relay that the sandbox has ended.
+    lifeline: Client,
+}
+
+impl Relay {
+    /// Returns once the relay holds the listed sockets, so that the command cannot swap one first.
+    pub(super) fn start(plan: &Plan, identity: &Identity, proxies: Proxies) -> Result<Self> {
+        let (lifeline, relays_end) = UnixStream::pair()?;
+        let Some((pid, _)) = sys::fork_into(CloneFlags::empty(), None)? else {
+            let mut wrapper = Client::from(relays_end);
+            if let Err(error) = run(plan, identity, proxies, &mut wrapper) {
+                let _ = wrapper.send(&Err::<(), _>(format!("{error:#}")));
+            }
+            sys::exit_now(0)
+        };
+        drop(relays_end);
+        let mut lifeline = Client::from(lifeline);
+        lifeline.receive::<Result<(), String>>()?.map_err(anyhow::Error::msg)?;
+        Ok(Self { pid, lifeline })
+    }
+
+    /// Waits until the last that the command wrote has left. Call it once the sandbox's processes are gone.
+    pub(super) fn finish(self) {
+        drop(self.lifeline);
+        sys::wait(self.pid.as_raw(), 0);
+    }
+}
+
+/// The server behind one rule, and what the tasks that carry traffic to it share.
+struct Route {
+    /// The rule's place in [`Plan::unix_sockets`].
+    index: usize,
+    /// The name to connect to.
+    server: PathBuf,
+    /// The socket that was listed at the start, if `server` names it by this descriptor.
+    _pinned: Option<File>,
+    daemon: PathBuf,
+    ended: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Route {
+    /// The next connection or datagram. After the sandbox's end, only one that was waiting already.
+    async fn next<T>(&self, proxy: &End, take: impl Fn() -> io::Result<T>) -> Option<T> {
+        loop {
+            match self.ended.run_until_cancelled(proxy.when_ready(Interest::READABLE, &take)).await {
+                Some(Ok(taken)) => return Some(taken),
+                // Out of descriptors, most likely.
+                Some(Err(_)) => tokio::time::sleep(Duration::from_millis(50)).await,
+                None => return take().ok(),
+            }
+        }
+    }
+}
+
+fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client) -> Result<()> {
+    let mut own: Vec<_> = proxies.descriptors().map(|descriptor| descriptor.as_raw_fd()).collect();
+    own.push(wrapper.as_fd().as_raw_fd());
+    sys::close_all_but(&own)?;
+    descriptors::let_go(&[0, 1, 2]);
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+
+    // Before the change of user, because it has to mount.
+    let mut mounter = proxy::Mounter::start(&proxies, identity)?;
+    if identity.from_root {
+        identity.assume()?;
+    }
+    let (ended, tasks) = (CancellationToken::new(), TaskTracker::new());
+    let (mut routes, mut followed) = (Vec::new(), Vec::new());
+    for (index, path) in plan.unix_sockets.iter().map(|path| proxy::real_path(path)).enumerate() {
+        // A server that restarts makes a new socket. Where the command could put another server's socket
+        // in its place, only the one that is there now is ever connected to.
+        let (server, pinned) = if is_beyond_reach(&path) {
+            followed.push((index, path.clone()));
+            (path, None)
+        } else {
+            let pinned = pin(&path);
+            let name = pinned.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
+            (name.unwrap_or_else(|| "/dev/null".into()).into(), pinned)
+        };
+        let daemon = plan.share.with_file_name(UNIX_FLOWS_SOCKET);
+        let (ended, tasks) = (ended.clone(), tasks.clone());
+        routes.push(Arc::new(Route { index, server, _pinned: pinned, daemon, ended, tasks }));
+    }
+    mounter.follow(&followed).context("entering the sandbox's mount namespace")?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
+        let roles = routes.iter().flat_map(|route| KINDS.map(|kind| (route.clone(), kind)));
+        for ((route, kind), socket) in roles.zip(proxies.sockets) {
+            let proxy = End::new(Socket::from(socket), kind)?;
+            match kind {
+                Type::DGRAM => tasks.spawn(datagram::serve(route, proxy)),
+                _ => tasks.spawn(stream::serve(route, proxy)),
+            };
+        }
+        wrapper.send(&Ok::<(), String>(()))?;
+        let lifeline: OwnedFd = wrapper.as_fd().try_clone_to_owned()?;
+        let _ = End::new(lifeline.into(), Type::STREAM)?.receive().await;
+        ended.cancel();
+        tasks.close();
+        let _ = tokio::time::timeout(LAST_BYTES, tasks.wait()).await;
+        Ok(())
+    });
+    mounter.finish();
+    served
+}
+
+/// Whether this process's user can change no folder on the way to `path`.
+fn is_beyond_reach(path: &Path) -> bool {
+    let is_fixed = |folder: &Path| {
+        fs::symlink_metadata(folder)
+            .is_ok_and(|found| found.is_dir() && found.uid() != Uid::current().as_raw())
+            && access(folder, AccessFlags::W_OK).is_err()
+    };
+    path.ancestors().skip(1).all(is_fixed) && !path.is_symlink()
+}
+
+fn pin(path: &Path) -> Option<File> {
+    let file = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
+    file.metadata().ok()?.file_type().is_socket().then_some(file)
+}

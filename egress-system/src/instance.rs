@@ -1,0 +1,80 @@
+//! One instance's state directory, and what lies where in it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use egress_proto::paths::DEFAULT_STATE_DIR;
+use sha2::{Digest, Sha256};
+
+use crate::files::make_folder;
+
+/// The option that picks the instance, shared by all three programs.
+#[derive(clap::Args, Clone, Debug)]
+pub struct Instance {
+    /// The instance: where its log, keys and socket are
+    #[arg(long, global = true, value_name = "DIR", env = "EGRESS_STATE_DIR", default_value = DEFAULT_STATE_DIR)]
+    pub state_dir: PathBuf,
+}
+
+impl Instance {
+    /// Makes the directory if it is missing, and settles on its real path.
+    pub fn create(&self) -> Result<Self> {
+        let describe = || format!("making the state directory {}", self.state_dir.display());
+        if !self.state_dir.exists() {
+            make_folder(&self.state_dir, 0o755).with_context(describe)?;
+        }
+        Ok(Self { state_dir: self.state_dir.canonicalize().with_context(describe)? })
+    }
+
+    /// Tells instances apart in names that are shared by the whole machine.
+    pub fn tag(&self) -> String {
+        hex::encode(&Sha256::digest(self.state_dir.as_os_str().as_encoded_bytes())[..6])
+    }
+
+    pub fn control_socket(&self) -> PathBuf {
+        self.state_dir.join("control.sock")
+    }
+
+    pub fn pid_file(&self) -> PathBuf {
+        self.state_dir.join("daemon.pid")
+    }
+
+    pub fn daemon_log(&self) -> PathBuf {
+        self.state_dir.join("daemon.log")
+    }
+
+    pub fn sandboxes(&self) -> PathBuf {
+        self.state_dir.join("sandboxes")
+    }
+
+    pub fn usage(&self) -> PathBuf {
+        self.state_dir.join("usage")
+    }
+
+    pub fn usage_file(&self, agent: &str) -> PathBuf {
+        self.usage().join(format!("{agent}.json"))
+    }
+
+    pub fn stop_marks(&self) -> PathBuf {
+        self.state_dir.join("stopped")
+    }
+
+    /// An empty file that exists while the agent is frozen or blocked.
+    pub fn stop_mark(&self, agent: &str) -> PathBuf {
+        self.stop_marks().join(agent)
+    }
+
+    pub fn policies(&self) -> PathBuf {
+        self.state_dir.join("policies")
+    }
+
+    /// Exists only while the instance is used with no daemon of its own.
+    pub fn last_runs(&self) -> PathBuf {
+        self.state_dir.join("last-runs")
+    }
+
+    /// The command line that runs `egress` on this instance, for a person to paste.
+    pub fn command(&self, arguments: &str) -> String {
+        egress_proto::wording::command(&self.state_dir, arguments)
+    }
+}

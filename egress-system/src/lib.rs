@@ -1,0 +1,20 @@
+//! What egress needs of the kernel and of root: the eBPF wall, cgroups, namespaces, the state folder, and opening a
+//! policy's files with its owner's rights. It is synchronous, and reads nothing that an agent or a server sends.
+#![deny(unsafe_code)]
+
+pub mod cgroup;
+pub mod diag;
+pub mod files;
+pub mod heap;
+pub mod instance;
+pub mod limits;
+pub mod netlink;
+pub mod pem;
+pub mod policy_file;
+pub mod process;
+pub mod sampled;
+pub mod secret_file;
+pub mod socket;
+pub mod syn;
+mod user;
+pub mod wall;

@@ -1,0 +1,69 @@
+//! Opens the files that a policy names: with its owner's rights, and never egress's own.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use egress_proto::Owner;
+use egress_proto::paths::DEFAULT_STATE_DIR;
+
+use super::owner::{act_as, resolve};
+
+/// The default is for a policy of root's, on the default instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileAccess {
+    owner: Owner,
+    state_dir: PathBuf,
+}
+
+impl FileAccess {
+    pub fn new(owner: Owner, state_dir: &Path) -> Self {
+        Self { owner, state_dir: state_dir.into() }
+    }
+
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let (resolved, chooser) = resolve(path)?;
+        if [&self.state_dir, Path::new(DEFAULT_STATE_DIR)].iter().any(|own| resolved.starts_with(own)) {
+            return Err(io::Error::other("it is in egress's state folder, where a policy can name nothing"));
+        }
+        if resolved.starts_with("/proc") {
+            return Err(io::Error::other("it is in /proc, where a policy can name nothing"));
+        }
+        let (reader, owns) = match &chooser {
+            Some(chooser) if self.owner.is_root() => (chooser, "owns a link on the way to it"),
+            _ => (&self.owner, "can change the policy"),
+        };
+        // Opening a pipe would otherwise wait for a writer.
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW;
+        let opened = act_as(reader, || File::options().read(true).custom_flags(flags).open(&resolved));
+        let file = opened.map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied if !reader.is_root() => io::Error::other(format!(
+                "uid {} {owns} and may not read this file; let root alone own and write the policy and its links",
+                reader.uid
+            )),
+            _ => error,
+        })?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        if !is_at(&file, &resolved)? {
+            return Err(io::Error::other("a folder on the way to it was replaced while it was being opened"));
+        }
+        Ok(file)
+    }
+}
+
+impl Default for FileAccess {
+    fn default() -> Self {
+        Self::new(Owner::default(), DEFAULT_STATE_DIR.as_ref())
+    }
+}
+
+/// A file that a rotation has replaced since it was opened still counts.
+fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let actual = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?.into_os_string();
+    let rest = actual.as_encoded_bytes().strip_prefix(path.as_os_str().as_encoded_bytes());
+    Ok(matches!(rest, Some(b"" | b" (deleted)")))
+}

@@ -1,0 +1,109 @@
+//! Processes held by descriptor, their network namespaces and their mount tables.
+#![allow(unsafe_code)]
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sched::{CloneFlags, setns};
+
+use crate::wall::sys::owned;
+
+pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer and returns a new descriptor.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+}
+
+/// The pid behind a pidfd, while the process lives.
+pub fn pid_of(pidfd: &OwnedFd) -> Result<u32> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
+    field(&info, "Pid")
+        .and_then(|pid| pid.parse().ok())
+        .filter(|pid| *pid != 0)
+        .context("the process is gone")
+}
+
+/// The value of one `Name:` line of a file under `/proc`.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+}
+
+/// Takes ownership of a descriptor that `recvmsg` or the service manager has just handed to this process.
+pub fn received(descriptor: RawFd) -> OwnedFd {
+    // SAFETY: each caller passes a number that it was just given and that nothing else has seen.
+    unsafe { OwnedFd::from_raw_fd(descriptor) }
+}
+
+pub struct NetworkNamespace(File);
+
+impl NetworkNamespace {
+    pub fn of(pid: u32) -> Result<Self> {
+        let path = format!("/proc/{pid}/ns/net");
+        Ok(Self(File::open(&path).with_context(|| format!("opening {path}"))?))
+    }
+
+    pub fn is(&self, other: &Self) -> Result<bool> {
+        Ok(self.0.metadata()?.ino() == other.0.metadata()?.ino())
+    }
+
+    /// Runs `work` inside, on a thread that ends with it. A socket made there stays there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+                setns(&self.0, CloneFlags::CLONE_NEWNET).context("entering a sandbox's network namespace")?;
+                work()
+            })?;
+            thread.join().map_err(|_| anyhow!("a thread in a sandbox's network namespace panicked"))?
+        })
+    }
+}
+
+pub struct Mount {
+    pub point: PathBuf,
+    pub kind: String,
+    /// Whether it shows its file system from the top.
+    pub whole: bool,
+}
+
+/// The mount table of `/proc/<process>`.
+pub fn mounts(process: &str) -> io::Result<Vec<Mount>> {
+    let table = fs::read(format!("/proc/{process}/mountinfo"))?;
+    Ok(table.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
+}
+
+fn parse_mount(line: &[u8]) -> Option<Mount> {
+    let mut fields = line.split(|byte| *byte == b' ');
+    let whole = fields.nth(3)? == b"/";
+    let mut pieces = fields.next()?.split(|byte| *byte == b'\\');
+    let mut point = pieces.next()?.to_vec();
+    for piece in pieces {
+        let (octal, rest) = piece.split_at_checked(3)?;
+        point.push(u8::from_str_radix(str::from_utf8(octal).ok()?, 8).ok()?);
+        point.extend(rest);
+    }
+    let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
+    Some(Mount {
+        point: OsString::from_vec(point).into(),
+        kind: String::from_utf8_lossy(kind).into_owned(),
+        whole,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_point_with_a_space_is_unescaped() {
+        let mount = parse_mount(br"46 36 0:42 / /my\040cgroups rw shared:4 - cgroup2 none rw").unwrap();
+        assert_eq!(
+            (mount.point.to_str(), mount.kind.as_str(), mount.whole),
+            (Some("/my cgroups"), "cgroup2", true)
+        );
+    }
+}

@@ -1,0 +1,210 @@
+//! Gets descriptors for the programs and maps: from the embedded object, or from a cgroup that has them.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::MapInfo;
+use aya::programs::{LsmCgroup, Program, ProgramError, ProgramFd};
+use aya::{Btf, Ebpf, EbpfLoader};
+use nix::fcntl::{OFlag, openat};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::Mode;
+
+use super::btf::KernelTypes;
+use super::sys;
+use crate::cgroup::Cgroup;
+
+/// Values of the kernel's `enum bpf_attach_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hook {
+    Ingress = 0,
+    Egress = 1,
+    SockCreate = 2,
+    SockOps = 3,
+    Connect4 = 10,
+    Connect6 = 11,
+    Sendmsg4 = 14,
+    Sendmsg6 = 15,
+    Recvmsg4 = 19,
+    Recvmsg6 = 20,
+    Getpeername4 = 29,
+    Getpeername6 = 30,
+    SockRelease = 34,
+    Security = 43,
+}
+
+const NETWORK_PROGRAMS: [(&str, Hook); 13] = [
+    ("egress", Hook::Egress),
+    ("ingress", Hook::Ingress),
+    ("create", Hook::SockCreate),
+    ("release", Hook::SockRelease),
+    ("tcp_state", Hook::SockOps),
+    ("connect4", Hook::Connect4),
+    ("connect6", Hook::Connect6),
+    ("sendmsg4", Hook::Sendmsg4),
+    ("sendmsg6", Hook::Sendmsg6),
+    ("recvmsg4", Hook::Recvmsg4),
+    ("recvmsg6", Hook::Recvmsg6),
+    ("getpeername4", Hook::Getpeername4),
+    ("getpeername6", Hook::Getpeername6),
+];
+
+const SECURITY_PROGRAMS: [(&str, &str); 3] = [
+    ("unix_create", "socket_post_create"),
+    ("unix_connect", "unix_stream_connect"),
+    ("unix_send", "unix_may_send"),
+];
+
+pub(super) struct Loaded {
+    pub(super) programs: Vec<(Hook, OwnedFd)>,
+    maps: HashMap<String, OwnedFd>,
+}
+
+impl Loaded {
+    pub(super) fn from_object() -> Result<Self> {
+        // Reading the kernel's types is slow, and the loader reads a copy of its own.
+        let kernel_types = std::thread::spawn(|| runs_security_hooks().then(Btf::from_sys_fs));
+        let debug = tracing::enabled!(tracing::Level::DEBUG);
+        let mut object = open_object(debug)?;
+        if debug {
+            forward_debug_output(&mut object)?;
+        }
+
+        let mut programs = load_network_programs(&mut object)?;
+        let types = kernel_types.join().ok().flatten();
+        let load = |types: &Result<Btf, _>| match types {
+            Ok(types) => load_security_programs(&mut object, types),
+            Err(error) => Err(anyhow!("{error}")),
+        };
+        match types.as_ref().map(load) {
+            Some(Ok(loaded)) => programs.extend(loaded),
+            Some(Err(error)) => tracing::warn!("guarding Unix sockets without BPF: {error:#}"),
+            None => {}
+        }
+        // The two copies of the kernel's types are most of the memory that the daemon ever needs when idle.
+        std::thread::spawn(move || {
+            drop((types, object));
+            crate::heap::trim();
+        });
+        Self::with_maps(programs)
+    }
+
+    pub(super) fn attached_to(anchor: &Cgroup) -> Result<Self> {
+        let folder = anchor.open()?;
+        let mut programs = Vec::new();
+        for hook in NETWORK_PROGRAMS.map(|(_, hook)| hook) {
+            let program = sys::attached(folder.as_fd(), hook as u32)?.pop();
+            programs.push((hook, program.with_context(|| format!("{anchor} has no {hook:?} program"))?));
+        }
+        let security = sys::attached(folder.as_fd(), Hook::Security as u32).unwrap_or_default();
+        programs.extend(security.into_iter().map(|program| (Hook::Security, program)));
+        Self::with_maps(programs)
+    }
+
+    pub(super) fn map(&mut self, name: &str) -> Result<OwnedFd> {
+        self.maps.remove(name).with_context(|| format!("the wall has no map named {name}"))
+    }
+
+    /// The wall, which is the first program, uses every map.
+    fn with_maps(programs: Vec<(Hook, OwnedFd)>) -> Result<Self> {
+        let mut maps = HashMap::new();
+        for id in sys::map_ids(programs[0].1.as_fd())? {
+            let info = MapInfo::from_id(id)?;
+            maps.insert(
+                info.name_as_str().unwrap_or_default().to_owned(),
+                info.fd()?.as_fd().try_clone_to_owned()?,
+            );
+        }
+        Ok(Self { programs, maps })
+    }
+}
+
+/// Whether `bpf` is among the active security modules. If it is not, security programs load and attach
+/// without an error, and never run.
+pub fn runs_security_hooks() -> bool {
+    let from_own_mount = |_| -> io::Result<String> {
+        let file = openat(sys::mount_detached(c"securityfs")?, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
+        io::read_to_string(File::from(file))
+    };
+    let modules = fs::read_to_string("/sys/kernel/security/lsm").or_else(from_own_mount).unwrap_or_default();
+    let wanted = std::env::var_os("EGRESS_UNIX_GUARD").is_none_or(|guard| guard == "bpf");
+    wanted && modules.trim().split(',').any(|module| module == "bpf")
+}
+
+/// Loads them and lets them go. A kernel may list the module and still refuse its programs.
+pub fn try_security_programs() -> Result<()> {
+    load_security_programs(&mut open_object(false)?, &Btf::from_sys_fs()?).map(drop)
+}
+
+fn open_object(debug: bool) -> Result<Ebpf> {
+    let types = KernelTypes::read();
+    let offset = |structure, field| types.offset(structure, field).unwrap_or(0);
+    Ok(EbpfLoader::new()
+        .btf(None)
+        .override_global("TASK_GROUP_LEADER", &offset("task_struct", "group_leader"), true)
+        .override_global("TASK_COMM", &offset("task_struct", "comm"), true)
+        .override_global("SOCK_UID", &offset("sock", "sk_uid"), true)
+        .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
+        .load(aya::include_bytes_aligned!("egress.bpf.o"))?)
+}
+
+/// The wall takes the verifier as long as all the others together, so it has a thread of its own.
+fn load_network_programs(object: &mut Ebpf) -> Result<Vec<(Hook, OwnedFd)>> {
+    let mut by_name: HashMap<_, _> = object.programs_mut().collect();
+    let [wall, others @ ..] = NETWORK_PROGRAMS.map(|(name, hook)| (name, hook, by_name.remove(name)));
+    let load = |(name, hook, program): (&str, Hook, Option<&mut Program>)| {
+        let program = program.with_context(|| format!("the object lacks `{name}`"))?;
+        match program {
+            Program::CgroupSkb(program) => program.load(),
+            Program::CgroupSock(program) => program.load(),
+            Program::CgroupSockAddr(program) => program.load(),
+            Program::SockOps(program) => program.load(),
+            _ => bail!("`{name}` is not a cgroup program"),
+        }
+        .map_err(|error| refused(name, error))?;
+        Ok((hook, own(program.fd()?)?))
+    };
+    std::thread::scope(|scope| {
+        let wall = scope.spawn(move || load(wall));
+        let others = others.map(load);
+        let wall = wall.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        std::iter::once(wall).chain(others).collect()
+    })
+}
+
+fn load_security_programs(object: &mut Ebpf, types: &Btf) -> Result<Vec<(Hook, OwnedFd)>> {
+    let load = |(name, hook): (&str, &str)| {
+        let program: &mut LsmCgroup =
+            object.program_mut(name).context("the object lacks a security program")?.try_into()?;
+        program.load(hook, types).map_err(|error| refused(name, error))?;
+        Ok((Hook::Security, own(program.fd()?)?))
+    };
+    SECURITY_PROGRAMS.into_iter().map(load).collect()
+}
+
+fn forward_debug_output(object: &mut Ebpf) -> Result<()> {
+    let mut logger = aya_log::EbpfLogger::init(object)?;
+    std::thread::Builder::new().name("bpf-log".into()).spawn(move || {
+        loop {
+            let _ = poll(&mut [PollFd::new(logger.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+            logger.flush();
+        }
+    })?;
+    Ok(())
+}
+
+/// The verifier's account runs to thousands of lines, and its complaint is among the last.
+fn refused(name: &str, error: ProgramError) -> anyhow::Error {
+    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
+    let log = verifier_log.to_string();
+    tracing::debug!("{log}");
+    let lines: Vec<_> = log.lines().collect();
+    anyhow!("the kernel refused `{name}`: {io_error}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"))
+}
+
+fn own(program: &ProgramFd) -> io::Result<OwnedFd> {
+    program.as_fd().try_clone_to_owned()
+}
