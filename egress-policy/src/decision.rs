@@ -201,3 +201,4 @@ macro_rules! display_as_stored {
 
 display_as_stored!(Action, Outcome, Check, Protocol);
 display_as_stored!(crate::Mode, crate::Network, crate::OnExceed, crate::Risk, crate::Effect);
+display_as_stored!(crate::AlertEvent, crate::AlertFormat, crate::DataKind);

@@ -28,7 +28,6 @@ mod policy;
 mod presets;
 mod registry;
 mod rule;
-mod schema;
 mod settings;
 mod spelling;
 #[cfg(test)]
@@ -46,6 +45,7 @@ pub use diff::{Change, Effect};
 pub use error::{Invalid, PolicyError};
 pub use host::{HostName, HostPattern};
 pub use overrides::Overrides;
+pub use parse::schema;
 pub use payload::{
     Credential, DataClass, DataKind, Payload, Recognizer, RequestPattern, Scan, is_plain_path,
 };
@@ -53,7 +53,6 @@ pub use permit::{Permit, Refusal};
 pub use policy::Policy;
 pub use presets::{PRESETS, Preset};
 pub use rule::{Exception, Origin, Risk, Rule, Target};
-pub use schema::schema;
 pub use settings::{AlertEvent, AlertFormat, AlertTarget, AuditSettings, Proxy, Secret};
 pub use tools::{Binding, Output, Tool, ToolException};
 pub use units::{ByteSize, parse_duration};

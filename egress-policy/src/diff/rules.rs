@@ -40,7 +40,8 @@ impl Differ<'_> {
             let rules = [old, new].map(|agent| agent.rule_for(target, port, protocol));
             // A rule under a wider one adds nothing, unless it outlasts that one's exception.
             let [old_end, new_end] = [old, new].map(|agent| agent.allows_until(target, port, protocol));
-            let effect = if old_end.is_some() && old_end == new_end { Effect::Changes } else { Effect::Widens };
+            let effect =
+                if old_end.is_some() && old_end == new_end { Effect::Changes } else { Effect::Widens };
             match (before.contains(place), after.contains(place)) {
                 (false, true) => self.push(effect, format!("allow gains {text}")),
                 (true, false) => self.push(effect.reversed(), format!("allow loses {text}")),

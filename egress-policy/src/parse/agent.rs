@@ -1,85 +1,106 @@
-//! One entry of `agents`.
+//! The entries of `agents`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Reader, count, flag, payload, review, size, tools, word};
-use crate::agent::{Agent, Listen, Mode};
-use crate::budget::{Budget, OnExceed};
-use crate::decision::Check;
-use crate::draft::Draft;
-use crate::error::choose;
-use crate::host::HostPattern;
+use serde_json::json;
+
+use super::decode::{Context, Decoded, Decoder, mapping};
+use super::payload::SCAN;
+use super::rule::{ALLOW, AllowEntry, DENY};
+use super::tools::{OUTPUT, TOOLS};
+use super::values::*;
+use super::warnings::with_exception;
+use crate::draft::{Draft, Settings};
 use crate::registry::needs_exception;
-use crate::rule::{Origin, Rule, Target};
-use crate::spelling::{WEB_PORTS, port};
-use crate::yaml::{Fault, Fields, Node};
+use crate::spelling::WEB_PORTS;
+use crate::yaml::Node;
+use crate::{Agent, Budget, Check, HostPattern, Listen, Origin, Rule, Target};
 
-pub(crate) const KEYS: &[&str] = &[
-    "users",
-    "mode",
-    "network",
-    "listen",
-    "listen_users",
-    "nesting",
-    "allow",
-    "deny",
-    "scan",
-    "budget",
-    "rego",
-    "tools",
-    "output",
-];
+/// The agents, in the order of the file.
+pub(super) const AGENTS: Decoder<Vec<Agent>> = Decoder::new(
+    |node, context| node.map(|name, node| agent(name, node, context)),
+    || AGENT.shape.map_schema(),
+);
 
-impl Reader<'_> {
-    pub(super) fn agent(&self, name: &Node, node: &Node) -> Result<Agent, Fault> {
-        let mut draft = name.parse(Draft::new)?;
-        let fields = node.fields(KEYS)?;
-        let modes = [("enforce", Mode::Enforce), ("observe", Mode::Observe)];
-        let settings = &mut draft.settings;
-        settings.users = fields.set("users", word)?;
-        settings.mode = fields.parse("mode", |text| choose("mode", text, &modes))?.unwrap_or_default();
-        settings.network = fields.parse("network", str::parse)?.unwrap_or_default();
-        settings.listen = listen(&fields)?;
-        settings.listen_users = fields.set("listen_users", word)?;
-        settings.nesting = fields.parse("nesting", flag)?.unwrap_or_default();
-        settings.budget = fields.get("budget").map(budget).transpose()?.unwrap_or_default();
-        settings.scan = fields.get("scan").map(payload::scan).transpose()?;
-        settings.rego = fields.parse("rego", |text| self.path(text))?;
-        settings.tools = fields.get("tools").map(|node| self.tools(node)).transpose()?.unwrap_or_default();
-        settings.output = fields.get("output").map(tools::output).transpose()?.unwrap_or_default();
-        settings.data_classes.clone_from(&self.data_classes);
-        settings.registries.clone_from(&self.registries);
-
-        let mut written = Vec::new();
-        for node in fields.items("allow") {
-            written.extend(self.allow(node, &mut draft)?.into_iter().map(|rule| (node, rule)));
-        }
-        for node in fields.items("deny") {
-            draft.add(super::rule::deny(node)?);
-        }
-        let agent = draft.build();
-        check_together(&agent, &written)?;
-        Ok(agent)
+const AGENT: Decoder<(Settings, Vec<AllowEntry>, Vec<Rule>)> = mapping! {
+    users: set(USER) => "Who may start it, besides root",
+    mode: or_default(MODE) => "In observe mode, what would be denied passes and is recorded",
+    network: or_default(NETWORK) => "A namespace of its own, or the caller's network",
+    listen: or_default(LISTEN) => "Ports that accept connections from the host, or auto",
+    listen_users: set(USER) => "Users besides its own and root who may connect to those ports, or any",
+    nesting: or_default(FLAG) => "It starts sandboxes of its own, such as bubblewrap",
+    scan: optional(SCAN) => "Inspect its requests on every port, with these limits",
+    budget: or_default(BUDGET) => "What it may spend, over all its sandboxes",
+    rego: optional(PATH) => "A Rego file that can refuse requests and tool calls",
+    tools: or_default(TOOLS) => "The tools that it may call",
+    output: or_default(OUTPUT) => "What the sanitiser leaves in",
+    allow: list(ALLOW) => "What it may reach: name, name:port, *.name, address/length:port or a URL",
+    deny: list(DENY) => "What it may never reach; wins over `allow`",
+    |_| {
+        let settings = Settings {
+            users, mode, network, listen, listen_users, nesting, scan, budget, rego, tools, output,
+            ..Settings::default()
+        };
+        Ok((settings, allow, deny))
     }
+};
+
+const BUDGET: Decoder<Budget> = mapping! {
+    calls_per_day: optional(COUNT) => "Connections, requests and tool calls in a UTC day",
+    bytes_per_day: optional(SIZE) => "Outbound payload in a UTC day",
+    hosts_per_day: optional(COUNT) => "Distinct hosts in a UTC day",
+    calls_per_minute: optional(COUNT) => "Calls in any 60 seconds",
+    on_exceed: or_default(ON_EXCEED) => "What happens past a daily limit",
+    |_| Ok(Budget { calls_per_day, bytes_per_day, hosts_per_day, calls_per_minute, on_exceed })
+};
+
+const LISTEN: Decoder<Listen> =
+    Decoder::new(listen, || json!({"anyOf": [{"const": "auto"}, PORT.shape.list_schema()]}));
+
+fn listen(node: &Node, context: Context) -> Decoded<Listen> {
+    if let [only] = node.items()
+        && only.text()?.eq_ignore_ascii_case("auto")
+    {
+        return Ok(Listen::Auto);
+    }
+    let ports: Decoded<BTreeSet<u16>> = node.items().iter().map(|port| PORT.decode(port, context)).collect();
+    Ok(Listen::Ports(Vec::from_iter(ports?)))
 }
 
-/// Refuses rules that are sound alone but not beside the agent's others.
-fn check_together(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Result<(), Fault> {
-    let mut taken = HashMap::new();
+fn agent(name: &Node, node: &Node, context: Context) -> Decoded<Agent> {
+    let mut draft = name.parse(Draft::new)?;
+    let (settings, allow, deny) = AGENT.decode(node, context)?;
+    draft.settings = Settings { name: draft.settings.name, ..settings };
+    draft.settings.data_classes = context.data_classes.to_vec();
+    draft.settings.registries = context.registries.to_vec();
+    draft.rules.extend(deny.into_iter().map(Arc::new));
+    let mut written = Vec::new();
+    for (entry, node) in allow.into_iter().zip(node.items_at("allow")) {
+        let rules = entry.add_to(&mut draft).map_err(|invalid| node.error(invalid))?;
+        written.extend(rules.into_iter().map(|rule| (node, rule)));
+    }
+    let agent = draft.build();
+    check_conflicts(&agent, &written)?;
+    Ok(agent)
+}
+
+/// Refuses rules that are valid alone but conflict with the agent's other rules or settings.
+fn check_conflicts(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Decoded<()> {
+    let mut seen = HashMap::new();
     for (node, rule) in written {
         // A `deny` rule may take single hosts out of a preset.
         let is_preset = matches!(rule.origin, Origin::Preset(_));
-        let sound = if is_preset { agent.keeps_sources_inspected(rule) } else { agent.can_apply(rule) };
-        sound.map_err(|invalid| node.fault(invalid))?;
+        let result = if is_preset { agent.keeps_sources_inspected(rule) } else { agent.can_apply(rule) };
+        result.map_err(|invalid| node.error(invalid))?;
         if let Target::Host(HostPattern::Exact(name)) = &rule.target
             && needs_exception(name, &agent.settings().registries)
             && rule.exception.is_none()
             && !is_preset
         {
-            return Err(node.fault(format!(
+            return Err(node.error(format!(
                 "`{name}` is a package registry, which needs an exception: {}",
-                review::with_exception(rule)
+                with_exception(rule)
             )));
         }
         for (port, protocol) in rule.ports() {
@@ -90,9 +111,9 @@ fn check_together(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Result<(), F
                 rule.check.unwrap_or(Check::Address)
             };
             let terms = (check, &rule.addresses, &rule.payload, &rule.exception);
-            let place = (&rule.target, port, protocol, is_preset);
-            if taken.insert(place, terms).is_some_and(|earlier| earlier != terms) {
-                return Err(node.fault(format!(
+            let key = (&rule.target, port, protocol, is_preset);
+            if seen.insert(key, terms).is_some_and(|earlier| earlier != terms) {
+                return Err(node.error(format!(
                     "`{}` already has a different rule for port {port}, and order never decides; join the two",
                     rule.target
                 )));
@@ -100,24 +121,4 @@ fn check_together(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Result<(), F
         }
     }
     Ok(())
-}
-
-fn listen(fields: &Fields) -> Result<Listen, Fault> {
-    match fields.items("listen") {
-        [only] if only.text()?.eq_ignore_ascii_case("auto") => Ok(Listen::Auto),
-        _ => fields.set("listen", port).map(Listen::Ports),
-    }
-}
-
-fn budget(node: &Node) -> Result<Budget, Fault> {
-    let fields =
-        node.fields(&["calls_per_day", "bytes_per_day", "hosts_per_day", "calls_per_minute", "on_exceed"])?;
-    let actions = [("freeze", OnExceed::Freeze), ("block", OnExceed::Block), ("alert", OnExceed::Alert)];
-    Ok(Budget {
-        calls_per_day: fields.parse("calls_per_day", count)?,
-        bytes_per_day: fields.parse("bytes_per_day", size)?,
-        hosts_per_day: fields.parse("hosts_per_day", count)?,
-        calls_per_minute: fields.parse("calls_per_minute", count)?,
-        on_exceed: fields.parse("on_exceed", |text| choose("action", text, &actions))?.unwrap_or_default(),
-    })
 }

@@ -1,106 +1,85 @@
-//! The YAML tree to a [`Policy`]. Each reader takes a node and blames the narrowest node it can.
+//! The YAML tree to a [`Policy`]. Each key is declared once, in a `mapping!`, which gives its decoding, its
+//! "did you mean" hint and its JSON Schema. An error names the narrowest node that it can.
 
-pub(crate) mod agent;
+mod agent;
 mod daemon;
+mod decode;
 mod payload;
-mod review;
 pub(crate) mod rule;
 mod tools;
+mod values;
+mod warnings;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use serde_json::json;
 
-use crate::error::{Invalid, PolicyError, choose, quote};
-use crate::host::HostPattern;
-use crate::payload::DataClass;
-use crate::policy::Policy;
-use crate::units::ByteSize;
-use crate::yaml::{self, Fault, Node};
+use self::agent::AGENTS;
+use self::daemon::{ALERT, AUDIT, METRICS, PROXY};
+use self::decode::{Context, Decoded, Decoder, mapping};
+use self::payload::DATA_CLASSES;
+use self::values::HOST_PATTERN;
+use crate::error::quote;
+use crate::yaml::{self, Node};
+use crate::{DataClass, HostPattern, Policy, PolicyError};
 
-pub(crate) const KEYS: &[&str] =
-    &["version", "agents", "data_classes", "registries", "alerts", "metrics", "audit", "proxy"];
+const POLICY: Decoder<Policy> = mapping! {
+    ..definitions: DEFINITIONS,
+    agents: or_default(AGENTS) => "Named workloads",
+    alerts: list(ALERT) => "Where alerts go, besides the journal",
+    metrics: optional(METRICS) => "Metrics for Prometheus",
+    audit: or_default(AUDIT) => "How much of the audit log is kept",
+    proxy: optional(PROXY) => "An HTTP proxy through which all TCP leaves",
+    |root| {
+        root.get("data_classes").map_or(Ok(()), |classes| payload::check_sources(classes, &agents))?;
+        let warnings = agents.iter().flat_map(warnings::agent).collect();
+        let agents = agents.into_iter().map(|agent| (agent.name().to_owned(), agent)).collect();
+        let hash = String::new();
+        let mut policy = Policy { agents, alerts, metrics_listen: metrics, audit, proxy, warnings, hash };
+        let (_, data_classes) = definitions;
+        policy.warnings.extend(warnings::daemon(&policy, &data_classes));
+        Ok(policy.hashed())
+    }
+};
+
+/// The keys that the others depend on, wherever in the file they stand.
+const DEFINITIONS: Decoder<(Vec<HostPattern>, Vec<DataClass>)> = mapping! {
+    version: optional(VERSION) => "The version of the format",
+    registries: set(HOST_PATTERN) => "More names and wildcards to treat as package registries",
+    data_classes: or_default(DATA_CLASSES) => "Data that only rules with `may_carry` may send",
+    |root| match version {
+        Some(()) => Ok((registries, data_classes)),
+        None => Err(root.error("`version` is missing; start the file with `version: 1`")),
+    }
+};
+
+const VERSION: Decoder<()> = Decoder::new(version, || json!({"const": 1}));
+
+/// The policy format as a JSON Schema, for editors. It cannot express every check that `egress check` makes.
+pub fn schema() -> serde_json::Value {
+    let mut schema = POLICY.shape.schema();
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "egress policy".into();
+    schema["type"] = "object".into();
+    schema["required"] = json!(["version"]);
+    schema
+}
 
 pub(crate) fn policy(file_name: &str, text: &str, secret_kinds: &[&str]) -> Result<Policy, PolicyError> {
     let error = |(line, cause)| PolicyError { file: file_name.into(), line, cause };
     let text = text.trim_start_matches('\u{feff}');
     let root = yaml::read(text).map_err(error)?;
-    let folder = Path::new(file_name).parent().unwrap_or(Path::new(""));
-    let mut reader = Reader { folder, secret_kinds, data_classes: Vec::new(), registries: Vec::new() };
-    reader.policy(&root).map_err(|fault| error((fault.line(text), fault.cause)))
+    let context = Context { file_name, secret_kinds, ..Context::default() };
+    decode_root(&root, context).map_err(|wrong| error((wrong.line(text), wrong.cause)))
 }
 
-/// What the readers of one file share.
-struct Reader<'a> {
-    folder: &'a Path,
-    secret_kinds: &'a [&'a str],
-    data_classes: Vec<DataClass>,
-    registries: Vec<HostPattern>,
+fn decode_root(root: &Node, context: Context) -> Decoded<Policy> {
+    root.check_keys(&POLICY.key_names())?;
+    let (registries, data_classes) = &(DEFINITIONS.read)(root, context)?;
+    (POLICY.read)(root, Context { registries, data_classes, ..context })
 }
 
-impl Reader<'_> {
-    fn policy(&mut self, root: &Node) -> Result<Policy, Fault> {
-        let fields = root.fields(KEYS)?;
-        let version = fields.get("version");
-        let version =
-            version.ok_or_else(|| root.fault("`version` is missing; start the file with `version: 1`"))?;
-        if !matches!(version.text()?.trim(), "1" | "1.0") {
-            return Err(
-                version.fault(format!("unknown version {}; write `version: 1`", quote(version.text()?)))
-            );
-        }
-        self.registries = fields.set("registries", HostPattern::parse)?;
-        self.data_classes = fields.get("data_classes").map_or(Ok(Vec::new()), payload::data_classes)?;
-
-        let (mut agents, mut warnings) = (BTreeMap::new(), Vec::new());
-        for (name, node) in fields.get("agents").map_or(Ok(&[][..]), Node::entries)? {
-            let agent = self.agent(name, node)?;
-            warnings
-                .extend(review::agent(&agent).iter().map(|text| format!("agent {}: {text}", agent.name())));
-            agents.insert(agent.name().to_owned(), agent);
-        }
-        if let Some(classes) = fields.get("data_classes") {
-            payload::check_sources(classes, &agents.values().collect::<Vec<_>>())?;
-        }
-        let mut policy = Policy {
-            agents,
-            alerts: fields.items("alerts").iter().map(|node| self.alert(node)).collect::<Result<_, _>>()?,
-            metrics_listen: fields.get("metrics").map(daemon::metrics).transpose()?,
-            audit: fields.get("audit").map(daemon::audit).transpose()?.unwrap_or_default(),
-            proxy: fields.get("proxy").map(|node| self.proxy(node)).transpose()?,
-            warnings,
-            hash: String::new(),
-        };
-        policy.warnings.extend(review::daemon(&policy, &self.data_classes));
-        Ok(policy.hashed())
+fn version(node: &Node, _: Context) -> Decoded<()> {
+    match node.text()? {
+        text if matches!(text.trim(), "1" | "1.0") => Ok(()),
+        text => Err(node.error(format!("unknown version {}; write `version: 1`", quote(text)))),
     }
-
-    fn path(&self, text: &str) -> Result<PathBuf, Invalid> {
-        if text.starts_with(['~', '$']) {
-            return Err(Invalid(format!("{} is not expanded; write the path in full", quote(text))));
-        }
-        Ok(self.folder.join(word(text)?).components().collect())
-    }
-}
-
-/// Any text that is not empty and is safe to print.
-fn word(text: &str) -> Result<String, Invalid> {
-    if text.is_empty() || text.contains(char::is_control) {
-        return Err(Invalid(format!("{} should be one line of text", quote(text))));
-    }
-    Ok(text.into())
-}
-
-fn flag(text: &str) -> Result<bool, Invalid> {
-    let words =
-        [("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)];
-    choose("value", text, &words)
-}
-
-fn count<T: std::str::FromStr>(text: &str) -> Result<T, Invalid> {
-    let cause = "is not a whole number in range; write digits alone, like 1000";
-    text.replace('_', "").parse().map_err(|_| Invalid(format!("{} {cause}", quote(text))))
-}
-
-fn size(text: &str) -> Result<u64, Invalid> {
-    text.parse().map(|ByteSize(bytes)| bytes)
 }

@@ -2,86 +2,116 @@
 
 use std::sync::Arc;
 
-use super::{Reader, flag, word};
-use crate::address::parse_net;
-use crate::decision::{Check, Protocol};
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::decode::{Context, Decoded, Decoder, mapping};
+use super::payload::PAYLOAD;
+use super::values::*;
 use crate::draft::Draft;
-use crate::error::{Invalid, choose, quote};
-use crate::payload::Payload;
-use crate::presets::Preset;
-use crate::rule::{Exception, Origin, Risk, Rule, Side, Target};
-use crate::spelling::{Entry, Spelling, port, protocols, socket_path};
-use crate::units::end_of_day;
-use crate::yaml::{self, Fault, Fields, Node, Value};
+use crate::error::{Invalid, quote};
+use crate::rule::{Exception, Origin, Rule, Side, Target};
+use crate::spelling::{Entry, Spelling, port};
+use crate::yaml::{self, Node, Value};
+use crate::{Check, Payload, Preset, Protocol};
 
-pub(crate) const KEYS: &[&str] = &[
-    "host",
-    "ports",
-    "protocol",
-    "addresses",
-    "check",
-    "exception",
-    "requests",
-    "credential",
-    "may_carry",
-    "scan",
-    "ca",
-    "mcp",
-    "sanitize",
-    "unix",
-    "preset",
-];
+pub(super) const ALLOW: Decoder<AllowEntry> = Decoder::new(
+    allow,
+    || json!({"anyOf": [string_schema(), HOST_RULE.shape.schema(), PRESET_RULE.shape.schema(), UNIX_RULE.shape.schema()]}),
+);
 
-/// The keys of a rule that a preset takes too, for each of its hosts.
-const PRESET_KEYS: &[&str] =
-    &["preset", "check", "requests", "credential", "may_carry", "scan", "ca", "mcp", "sanitize"];
-/// The keys of a rule that a flag or a grant takes. None names a file.
-const INLINE_KEYS: &[&str] = &["host", "ports", "protocol", "addresses", "check"];
+pub(super) const DENY: Decoder<Rule> =
+    Decoder::new(deny, || json!({"anyOf": [string_schema(), DENY_RULE.shape.schema()]}));
 
-impl Reader<'_> {
-    /// Adds the entry to the draft, and returns the rules that it spells out or gives keys to.
-    pub(super) fn allow(&self, node: &Node, draft: &mut Draft) -> Result<Vec<Arc<Rule>>, Fault> {
-        check_shape(node)?;
-        let entry = if let Value::Map(_) = node.value {
-            let fields = node.fields(KEYS)?;
-            match (fields.parse("unix", socket_path)?, fields.parse("preset", Preset::named)?) {
-                (Some(path), _) if fields.entries.len() == 1 => Entry::Unix(path),
-                (Some(_), _) => return Err(node.fault("`unix` stands alone; give it its own `-`")),
-                (None, Some(preset)) => return self.preset(node, &fields, preset, draft),
-                (None, None) => {
-                    let rule = host_rule(node, &fields, Origin::File, self.payload(&fields)?)?;
-                    return Ok(vec![draft.add(rule)]);
-                }
-            }
-        } else if is_inline(node.text()?) {
-            // A suggestion that was pasted with the quotes that a shell needs.
-            return Ok(vec![draft.add(node.parse(|text| inline(text, Origin::File))?)]);
-        } else {
-            node.parse(str::parse)?
-        };
-        draft.allow(entry, Origin::File).map(Vec::from_iter).map_err(|invalid| node.fault(invalid))
-    }
-
-    fn preset(
-        &self,
-        node: &Node,
-        fields: &Fields,
-        preset: &Preset,
-        draft: &mut Draft,
-    ) -> Result<Vec<Arc<Rule>>, Fault> {
-        if let Some(key) = KEYS.iter().find(|key| !PRESET_KEYS.contains(key) && fields.get(key).is_some()) {
-            return Err(node.fault(format!(
-                "a preset takes `check` and the payload keys, but not `{key}`; give that host a rule of its own"
-            )));
+const DESTINATION: Decoder<Spelling> = mapping! {
+    host: required(TARGET_AND_PORTS) => "A name, wildcard, address or range",
+    ports: set(PORT) => "Default: 443 to allow, all to deny",
+    protocol: optional(PROTOCOLS) => "Default: tcp to allow, both to deny",
+    |node| {
+        if node.get("ports").is_some() && !host.ports.is_empty() {
+            return Err(node.error_at("ports", "`host` gives a port already; keep either that or `ports`"));
         }
-        let payload = self.payload(fields)?;
-        let check = check(fields, payload.is_some())?;
-        let set_keys = |rule: &mut Rule| {
-            rule.check = check;
-            rule.payload = payload.clone().map(Box::new);
-        };
-        let rules = draft.add_preset(preset, set_keys).map_err(|invalid| node.fault(invalid))?;
-        Ok(if check.is_some() { rules } else { Vec::new() })
+        node.refuse_empty("ports", "the rule can never apply; list a port or remove the key")?;
+        if protocol.is_some() && host.protocols.is_some() {
+            let cause = "`host` gives a protocol already; keep either that or `protocol`";
+            return Err(node.error_at("protocol", cause));
+        }
+        Ok(Spelling { ports: [host.ports, ports].concat(), protocols: host.protocols.or(protocol), ..host })
+    }
+};
+
+/// The keys that a flag or a grant takes too. None of them may name a file.
+const INLINE_RULE: Decoder<InlineKeys> = mapping! {
+    ..destination: DESTINATION,
+    addresses: set(CIDR) => "Non-public ranges that the name may resolve to",
+    check: optional(CHECK) => "How deep flows are looked into",
+    |_| Ok((destination, addresses, check))
+};
+type InlineKeys = (Spelling, Vec<IpNet>, Option<Check>);
+
+const HOST_RULE: Decoder<AllowEntry> = mapping! {
+    ..keys: INLINE_RULE,
+    ..payload: PAYLOAD,
+    exception: optional(EXCEPTION) => "A risk that is accepted until a date",
+    |node| {
+        let mut rule = host_rule(node, keys, payload, Origin::File)?;
+        rule.exception = exception.map(Box::new);
+        Ok(AllowEntry::Rule(rule))
+    }
+};
+
+const PRESET_RULE: Decoder<AllowEntry> = mapping! {
+    ..payload: PAYLOAD,
+    preset: required(PRESET) => "A named set of rules. The other keys apply to each of its hosts",
+    check: optional(CHECK) => "How deep flows are looked into",
+    |node| Ok(AllowEntry::Preset(preset, implied_check(node, check, payload.is_some())?, payload))
+};
+
+const UNIX_RULE: Decoder<AllowEntry> = mapping! {
+    unix: required(SOCKET_PATH) => "A Unix socket that is served from outside",
+    |node| match node.entries()? {
+        [_] => Ok(AllowEntry::Line(Entry::Unix(unix))),
+        _ => Err(node.error("`unix` stands alone; give it its own `-`")),
+    }
+};
+
+const DENY_RULE: Decoder<Rule> = mapping! {
+    ..destination: DESTINATION,
+    alert: optional(FLAG) => "false records the denial without an alert",
+    |node| {
+        let mut rule = Rule::spelled(destination, Side::Deny, Origin::File).map_err(|e| node.error(e))?;
+        rule.quiet = alert == Some(false);
+        Ok(rule)
+    }
+};
+
+pub(super) const EXCEPTION: Decoder<Exception> = mapping! {
+    reason: required(PARAGRAPH) => "Why it is needed",
+    risk: required(RISK) => "How much is at stake",
+    expires: required(DATE) => "The last UTC day on which it holds, like 2027-03-01",
+    |_| Ok(Exception { reason, risk, expires: expires.0, until: expires.1 })
+};
+
+pub(super) enum AllowEntry {
+    Line(Entry),
+    Rule(Rule),
+    Preset(&'static Preset, Option<Check>, Option<Box<Payload>>),
+}
+
+impl AllowEntry {
+    /// Adds the entry to the draft, and returns the rules that it spells out or gives keys to.
+    pub(super) fn add_to(self, draft: &mut Draft) -> Result<Vec<Arc<Rule>>, Invalid> {
+        match self {
+            AllowEntry::Line(entry) => draft.allow(entry, Origin::File).map(Vec::from_iter),
+            AllowEntry::Rule(rule) => Ok(vec![draft.add(rule)]),
+            AllowEntry::Preset(preset, check, payload) => {
+                let rules = draft.add_preset(preset, |rule| {
+                    rule.check = check;
+                    rule.payload = payload.clone();
+                })?;
+                Ok(if check.is_some() { rules } else { Vec::new() })
+            }
+        }
     }
 }
 
@@ -93,110 +123,95 @@ pub(crate) fn is_inline(text: &str) -> bool {
 pub(crate) fn inline(text: &str, origin: Origin) -> Result<Rule, Invalid> {
     let node =
         yaml::read(text).map_err(|(_, cause)| Invalid(format!("{} is no rule: {cause}", quote(text))))?;
-    let rule = node.fields(INLINE_KEYS).and_then(|fields| host_rule(&node, &fields, origin, None));
-    rule.map_err(|fault| Invalid(fault.cause))
+    let keys = INLINE_RULE.decode(&node, Context::default());
+    keys.and_then(|keys| host_rule(&node, keys, None, origin)).map_err(|error| Invalid(error.cause))
 }
 
-fn host_rule(node: &Node, fields: &Fields, origin: Origin, payload: Option<Payload>) -> Result<Rule, Fault> {
-    let mut rule = destination(node, fields, Side::Allow, origin)?;
-    if let Some(credential) = fields.get("credential").filter(|_| rule.ports == [80]) {
-        return Err(credential.fault("a credential is sent over verified TLS only, and port 80 has none"));
+fn allow(node: &Node, context: Context) -> Decoded<AllowEntry> {
+    if !is_mapping(node)? {
+        // A suggestion may be pasted with the quotes that a shell needs, which make its long form a string.
+        if is_inline(node.text()?) {
+            return node.parse(|text| inline(text, Origin::File)).map(AllowEntry::Rule);
+        }
+        return node.parse(str::parse).map(AllowEntry::Line);
     }
-    rule.check = check(fields, payload.is_some())?;
-    rule.addresses = fields.set("addresses", parse_net)?;
-    rule.payload = payload.map(Box::new);
-    if let Some(node) = fields.get("exception") {
-        rule.exception = Some(Box::new(exception(&node.fields(&["reason", "risk", "expires"])?)?));
+    node.check_keys(&allow_keys())?;
+    if node.get("unix").is_some() {
+        return (UNIX_RULE.read)(node, context);
     }
-    let (named, deep) = (matches!(rule.target, Target::Host(_)), rule.check > Some(Check::Address));
-    let cause = if !named && deep {
+    if node.get("preset").is_none() {
+        return (HOST_RULE.read)(node, context);
+    }
+    let is_refused = |key: &&str| node.get(key).is_some() && !PRESET_RULE.key_names().contains(key);
+    match allow_keys().into_iter().find(is_refused) {
+        Some(key) => Err(node.error(format!(
+            "a preset takes `check` and the payload keys, but not `{key}`; give that host a rule of its own"
+        ))),
+        None => (PRESET_RULE.read)(node, context),
+    }
+}
+
+fn allow_keys() -> Vec<&'static str> {
+    [HOST_RULE.key_names(), vec!["unix", "preset"]].concat()
+}
+
+fn deny(node: &Node, context: Context) -> Decoded<Rule> {
+    if is_mapping(node)? {
+        return DENY_RULE.decode(node, context);
+    }
+    let cause = "`deny` takes names and addresses; leave a socket or preset out of `allow` instead";
+    node.parse(|text| match text.parse()? {
+        Entry::Network(spelling) => Rule::spelled(spelling, Side::Deny, Origin::File),
+        _ => Err(Invalid(cause.into())),
+    })
+}
+
+fn host_rule(node: &Node, keys: InlineKeys, payload: Option<Box<Payload>>, origin: Origin) -> Decoded<Rule> {
+    let (destination, addresses, check) = keys;
+    let mut rule = Rule::spelled(destination, Side::Allow, origin).map_err(|invalid| node.error(invalid))?;
+    if let Some(credential) = node.get("credential").filter(|_| rule.ports == [80]) {
+        return Err(credential.error("a credential is sent over verified TLS only, and port 80 has none"));
+    }
+    rule.check = implied_check(node, check, payload.is_some())?;
+    rule.addresses = addresses;
+    rule.payload = payload;
+    let is_name = matches!(rule.target, Target::Host(_));
+    let checks_name = rule.check > Some(Check::Address);
+    let cause = if !is_name && checks_name {
         "is an address, so there is no name to check; write the host's name, with `addresses`"
-    } else if !named && !rule.addresses.is_empty() {
+    } else if !is_name && !rule.addresses.is_empty() {
         "is an address already; remove `addresses`"
-    } else if deep && rule.protocols.contains(&Protocol::Udp) {
+    } else if checks_name && rule.protocols.contains(&Protocol::Udp) {
         "includes UDP, which is checked by address alone; give UDP a rule of its own"
     } else {
         return Ok(rule);
     };
-    Err(node.fault(format!("`{rule}` {cause}")))
+    Err(node.error(format!("`{rule}` {cause}")))
 }
 
 /// The `check` that is written, or that the payload keys imply.
-fn check(fields: &Fields, has_payload_keys: bool) -> Result<Option<Check>, Fault> {
-    let checks = [("address", Check::Address), ("name", Check::Name), ("payload", Check::Payload)];
-    match fields.parse("check", |text| choose("check", text, &checks))? {
+fn implied_check(node: &Node, written: Option<Check>, has_payload_keys: bool) -> Decoded<Option<Check>> {
+    match written {
         None | Some(Check::Payload) if has_payload_keys => Ok(Some(Check::Payload)),
         Some(_) if has_payload_keys => {
             let cause = "the rule's other keys need `check: payload`; remove `check`, or those keys";
-            Err(fields.require("check")?.fault(cause))
+            Err(node.error_at("check", cause))
         }
         written => Ok(written),
     }
 }
 
-pub(super) fn deny(node: &Node) -> Result<Rule, Fault> {
-    check_shape(node)?;
-    if let Value::Map(_) = node.value {
-        let fields = node.fields(&["host", "ports", "protocol", "alert"])?;
-        let mut rule = destination(node, &fields, Side::Deny, Origin::File)?;
-        rule.quiet = fields.parse("alert", flag)? == Some(false);
-        return Ok(rule);
-    }
-    match node.parse(str::parse)? {
-        Entry::Network(spelling) => {
-            Rule::spelled(spelling, Side::Deny, Origin::File).map_err(|e| node.fault(e))
-        }
-        _ => {
-            Err(node
-                .fault("`deny` takes names and addresses; leave a socket or preset out of `allow` instead"))
-        }
-    }
-}
-
-pub(super) fn exception(fields: &Fields) -> Result<Exception, Fault> {
-    let risks =
-        [("low", Risk::Low), ("medium", Risk::Medium), ("high", Risk::High), ("critical", Risk::Critical)];
-    let one_line = |text: &str| word(&text.split_whitespace().collect::<Vec<_>>().join(" "));
-    Ok(Exception {
-        reason: fields.require("reason")?.parse(one_line)?,
-        risk: fields.require("risk")?.parse(|text| choose("risk", text, &risks))?,
-        expires: fields.require("expires")?.parse(word)?,
-        until: fields.require("expires")?.parse(end_of_day)?,
-    })
-}
-
-fn destination(node: &Node, fields: &Fields, side: Side, origin: Origin) -> Result<Rule, Fault> {
-    let mut spelling: Spelling = fields.require("host")?.parse(str::parse)?;
-    if let Some(ports) = fields.get("ports") {
-        if !spelling.ports.is_empty() {
-            return Err(ports.fault("`host` gives a port already; keep either that or `ports`"));
-        }
-        if ports.items().is_empty() {
-            return Err(
-                ports.fault("`ports` is empty, so the rule can never apply; list a port or remove the key")
-            );
-        }
-        spelling.ports = fields.set("ports", port)?;
-    }
-    if let Some(protocol) = fields.get("protocol")
-        && spelling.protocols.replace(protocol.parse(protocols)?).is_some()
-    {
-        return Err(protocol.fault("`host` gives a protocol already; keep either that or `protocol`"));
-    }
-    Rule::spelled(spelling, side, origin).map_err(|invalid| node.fault(invalid))
-}
-
-/// Names the slips that YAML reads as something else than a rule.
-fn check_shape(node: &Node) -> Result<(), Fault> {
+/// Whether a rule is a mapping or a line. The errors name the typos that make YAML read a line as something else.
+fn is_mapping(node: &Node) -> Decoded<bool> {
     match &node.value {
-        Value::Null => Err(node.fault("this rule is empty; remove its `-`")),
-        Value::List(_) => Err(node.fault("a rule cannot be a list; put an IPv6 address in quotes")),
+        Value::Null => Err(node.error("this rule is empty; remove its `-`")),
+        Value::List(_) => Err(node.error("a rule cannot be a list; put an IPv6 address in quotes")),
         Value::Map(entries) => match &entries[..] {
-            [(host, value)] if !KEYS.contains(&host.text()?) && value.parse(port).is_ok() => {
-                Err(node.fault("a space after the colon makes this a mapping; write host:port with no space"))
+            [(host, value)] if !allow_keys().contains(&host.text()?) && value.parse(port).is_ok() => {
+                Err(node.error("a space after the colon makes this a mapping; write host:port with no space"))
             }
-            _ => Ok(()),
+            _ => Ok(true),
         },
-        Value::Text(_) => Ok(()),
+        Value::Text(_) => Ok(false),
     }
 }

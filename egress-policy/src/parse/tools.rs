@@ -2,96 +2,83 @@
 
 use std::collections::BTreeMap;
 
-use super::payload::field_path;
-use super::rule::exception;
-use super::{Reader, word};
-use crate::error::{Invalid, quote, unknown};
-use crate::host::HostPattern;
-use crate::rule::Target;
-use crate::spelling::Spelling;
+use serde_json::json;
+
+use super::decode::{Context, Decoded, Decoder, mapping};
+use super::payload::CARRIED_CLASS;
+use super::rule::EXCEPTION;
+use super::values::*;
+use crate::error::unknown;
 use crate::tools::{Binding, Output, Tool, ToolException};
-use crate::yaml::{Fault, Node, Value};
+use crate::yaml::{Node, Value};
 
-impl Reader<'_> {
-    pub(super) fn tools(&self, node: &Node) -> Result<BTreeMap<String, Tool>, Fault> {
-        if let Value::List(names) = &node.value {
-            return names.iter().map(|name| Ok((name.parse(word)?, Tool::default()))).collect();
-        }
-        let entries = node.entries()?;
-        let names = entries.iter().map(|(name, _)| name.text()).collect::<Result<Vec<_>, _>>()?;
-        entries.iter().map(|(name, node)| Ok((name.parse(word)?, self.tool(node, &names)?))).collect()
-    }
+pub(super) const TOOLS: Decoder<BTreeMap<String, Tool>> = Decoder::new(
+    tools,
+    || json!({"anyOf": [TOOL.shape.map_schema(), {"type": "array", "items": string_schema()}]}),
+);
 
-    fn tool(&self, node: &Node, tools: &[&str]) -> Result<Tool, Fault> {
-        let fields = node.fields(&["bind", "sanitize", "may_carry", "exception"])?;
-        let bound = fields.get("bind").map_or(Ok(&[][..]), Node::entries)?.iter();
-        Ok(Tool {
-            bind: bound
-                .map(|(name, node)| Ok((name.parse(word)?, binding(node, tools)?)))
-                .collect::<Result<_, _>>()?,
-            sanitize: fields.set("sanitize", field_path)?,
-            may_carry: self.may_carry(&fields)?,
-            exception: fields.get("exception").map(tool_exception).transpose()?,
-        })
-    }
-}
+const TOOL: Decoder<Tool> = mapping! {
+    bind: or_default(BINDINGS) => "Arguments that the model does not choose",
+    sanitize: set(FIELD_PATH) => "Arguments to sanitise, as dotted paths",
+    may_carry: set(CARRIED_CLASS) => "What it may send: data classes, kinds of secret, `secrets` or `base64`",
+    exception: optional(TOOL_EXCEPTION) => "Lets it keep its URL parameters",
+    |_| Ok(Tool { bind, sanitize, may_carry, exception })
+};
 
-pub(super) fn output(node: &Node) -> Result<Output, Fault> {
-    let fields = node.fields(&["links", "images"])?;
-    let images = fields.get("images").map_or(Ok(&[][..]), Node::entries)?.iter();
-    Ok(Output {
-        links: fields.set("links", host)?,
-        images: images
-            .map(|(from, to)| Ok((from.parse(prefix)?, to.parse(prefix)?)))
-            .collect::<Result<_, _>>()?,
-    })
-}
+const BINDINGS: Decoder<BTreeMap<String, Binding>> = Decoder::new(
+    |node, context| node.map(|name, node| Ok((name.parse(word)?, BINDING.decode(node, context)?))),
+    || BINDING.shape.map_schema(),
+);
 
-fn binding(node: &Node, tools: &[&str]) -> Result<Binding, Fault> {
-    let fields = node.fields(&["context", "from", "field", "key"])?;
-    let listed =
-        |name: &str| if tools.contains(&name) { word(name) } else { Err(unknown("tool", name, tools)) };
-    match fields.parse("context", word)? {
-        Some(key) if fields.entries.len() == 1 => Ok(Binding::Context(key)),
-        Some(_) => Err(node.fault("bind to either `context`, or `from`, `field` and `key`")),
+const BINDING: Decoder<Binding> = mapping! {
+    context: optional(WORD) => "A key given with --context",
+    from: optional(LISTED_TOOL) => "The tool whose earlier result holds the value",
+    field: optional(FIELD_PATH) => "The field of that result",
+    key: optional(WORD) => "The argument that both calls must share",
+    |node| match context {
+        Some(key) if node.entries()?.len() == 1 => Ok(Binding::Context(key)),
+        Some(_) => Err(node.error("bind to either `context`, or `from`, `field` and `key`")),
         None => Ok(Binding::Result {
-            from: fields.require("from")?.parse(listed)?,
-            field: fields.require("field")?.parse(field_path)?,
-            key: fields.require("key")?.parse(word)?,
+            from: from.ok_or_else(|| node.missing("from"))?,
+            field: field.ok_or_else(|| node.missing("field"))?,
+            key: key.ok_or_else(|| node.missing("key"))?,
         }),
     }
+};
+
+const LISTED_TOOL: Decoder<String> = Decoder::new(listed_tool, string_schema);
+
+const TOOL_EXCEPTION: Decoder<ToolException> = mapping! {
+    ..terms: EXCEPTION,
+    hosts: set(WEB_HOST) => "The names and wildcards that URL parameters may name",
+    |node| {
+        if hosts.is_empty() {
+            return Err(node.error("a tool's exception needs `hosts`: those that its URL parameters may name"));
+        }
+        Ok(ToolException { terms, hosts })
+    }
+};
+
+pub(super) const OUTPUT: Decoder<Output> = mapping! {
+    links: set(WEB_HOST) => "Names and wildcards that links may point to",
+    images: or_default(IMAGES) => "URL prefixes of images, each with the prefix of your store that replaces it",
+    |_| Ok(Output { links, images })
+};
+
+const IMAGES: Decoder<BTreeMap<String, String>> = Decoder::new(
+    |node, _| node.map(|from, to| Ok((from.parse(url_prefix)?, to.parse(url_prefix)?))),
+    || WORD.shape.map_schema(),
+);
+
+/// Tools with their settings, or a list of names.
+fn tools(node: &Node, context: Context) -> Decoded<BTreeMap<String, Tool>> {
+    if let Value::List(names) = &node.value {
+        return names.iter().map(|name| Ok((name.parse(word)?, Tool::default()))).collect();
+    }
+    let tools: &Vec<&str> = &node.map(|name, _| name.text())?;
+    node.map(|name, node| Ok((name.parse(word)?, TOOL.decode(node, Context { tools, ..context })?)))
 }
 
-fn tool_exception(node: &Node) -> Result<ToolException, Fault> {
-    let fields = node.fields(&["reason", "risk", "expires", "hosts"])?;
-    let hosts = fields.set("hosts", host)?;
-    if hosts.is_empty() {
-        return Err(node.fault("a tool's exception needs `hosts`: those that its URL parameters may name"));
-    }
-    Ok(ToolException { terms: exception(&fields)?, hosts })
-}
-
-/// A name or wildcard, which may be pasted as a URL.
-fn host(text: &str) -> Result<HostPattern, Invalid> {
-    let Spelling { target, ports, .. } = text.parse()?;
-    target.check()?;
-    match (target, &ports[..]) {
-        (Target::Host(pattern), [] | [80 | 443]) => Ok(pattern),
-        _ => Err(Invalid(format!("{} should be a host name or a wildcard, with no port", quote(text)))),
-    }
-}
-
-/// A URL prefix that ends in a slash, so that it cannot be the start of another host's name.
-fn prefix(text: &str) -> Result<String, Invalid> {
-    let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
-    if !rest
-        .is_some_and(|rest| rest.ends_with('/') && !rest.starts_with('/') && !rest.contains([' ', '?', '#']))
-    {
-        let example = "https://images.example.com/logos/";
-        return Err(Invalid(format!(
-            "{} should be a URL prefix that ends in a slash, like {example}",
-            quote(text)
-        )));
-    }
-    word(text)
+fn listed_tool(node: &Node, Context { tools, .. }: Context) -> Decoded<String> {
+    node.parse(|name| if tools.contains(&name) { word(name) } else { Err(unknown("tool", name, tools)) })
 }

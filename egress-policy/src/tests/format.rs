@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use super::*;
 use crate::{AlertEvent, AuditSettings, Listen, MAX_POLICY_BYTES, Secret};
 
@@ -216,14 +218,16 @@ fn oversized_nested_and_self_multiplying_files_are_refused() {
 }
 
 #[test]
-fn the_schema_has_the_keys_that_the_reader_takes() {
+fn the_schema_gives_each_key_its_type_and_says_which_are_required() {
     let schema = crate::schema();
-    for (place, keys) in [
-        ("/properties", crate::parse::KEYS),
-        ("/definitions/agent/properties", crate::parse::agent::KEYS),
-        ("/definitions/rule/properties", crate::parse::rule::KEYS),
-    ] {
-        let listed = schema.pointer(place).unwrap().as_object().unwrap();
-        assert!(listed.len() == keys.len() && keys.iter().all(|key| listed.contains_key(*key)), "{place}");
-    }
+    let agent = &schema["properties"]["agents"]["additionalProperties"]["properties"];
+    assert_eq!(agent["mode"]["enum"], json!(["enforce", "observe"]));
+    assert_eq!(agent["budget"]["properties"]["calls_per_day"]["type"], "integer");
+    let [list, lone] = [0, 1].map(|form| &agent["allow"]["anyOf"][form]);
+    assert_eq!(list["items"], *lone);
+    let [host, preset, unix] = [1, 2, 3].map(|form| &lone["anyOf"][form]);
+    assert_eq!([host, preset, unix].map(|rule| &rule["required"][0]), ["host", "preset", "unix"]);
+    assert_eq!(host["properties"]["credential"]["required"], json!(["header", "file"]));
+    assert!(preset["properties"]["may_carry"].is_object() && preset["properties"]["ports"].is_null());
+    assert_eq!((&schema["required"], &host["additionalProperties"]), (&json!(["version"]), &json!(false)));
 }

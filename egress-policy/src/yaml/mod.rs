@@ -28,23 +28,17 @@ pub(crate) enum Value {
 
 /// What is wrong with one node.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct NodeError {
     number: usize,
     pub(crate) cause: String,
 }
 
-/// A mapping whose keys are all known.
-pub(crate) struct Fields<'a> {
-    node: &'a Node,
-    pub(crate) entries: &'a [(Node, Node)],
-}
-
 impl Node {
-    pub(crate) fn fault(&self, cause: impl fmt::Display) -> Fault {
-        Fault { number: self.number, cause: cause.to_string() }
+    pub(crate) fn error(&self, cause: impl fmt::Display) -> NodeError {
+        NodeError { number: self.number, cause: cause.to_string() }
     }
 
-    pub(crate) fn text(&self) -> Result<&str, Fault> {
+    pub(crate) fn text(&self) -> Result<&str, NodeError> {
         match &self.value {
             Value::Text(text) => Ok(text),
             _ => Err(self.mismatch("a single value")),
@@ -52,8 +46,8 @@ impl Node {
     }
 
     /// Reads a scalar, without the space around it.
-    pub(crate) fn parse<T>(&self, read: impl FnOnce(&str) -> Result<T, Invalid>) -> Result<T, Fault> {
-        read(self.text()?.trim()).map_err(|invalid| self.fault(invalid))
+    pub(crate) fn parse<T>(&self, read: impl FnOnce(&str) -> Result<T, Invalid>) -> Result<T, NodeError> {
+        read(self.text()?.trim()).map_err(|invalid| self.error(invalid))
     }
 
     /// The items of a list. A lone value is a list of one, and nothing is an empty list.
@@ -65,7 +59,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn entries(&self) -> Result<&[(Node, Node)], Fault> {
+    pub(crate) fn entries(&self) -> Result<&[(Node, Node)], NodeError> {
         match &self.value {
             Value::Null => Ok(&[]),
             Value::Map(entries) => Ok(entries),
@@ -73,59 +67,55 @@ impl Node {
         }
     }
 
-    pub(crate) fn fields(&self, known: &[&str]) -> Result<Fields<'_>, Fault> {
-        let entries = self.entries()?;
-        for (key, _) in entries {
-            let name = key.text()?;
-            if !known.contains(&name) {
-                return Err(key.fault(unknown("key", name, known)));
-            }
-        }
-        Ok(Fields { node: self, entries })
+    /// Converts each entry of a mapping, and collects the results.
+    pub(crate) fn map<'a, T, C: FromIterator<T>>(
+        &'a self,
+        convert: impl Fn(&'a Node, &'a Node) -> Result<T, NodeError>,
+    ) -> Result<C, NodeError> {
+        self.entries()?.iter().map(|(key, value)| convert(key, value)).collect()
     }
 
-    fn mismatch(&self, expected: &str) -> Fault {
+    pub(crate) fn check_keys(&self, known: &[&str]) -> Result<(), NodeError> {
+        self.map(|key, _| match key.text()? {
+            name if known.contains(&name) => Ok(()),
+            name => Err(key.error(unknown("key", name, known))),
+        })
+    }
+
+    /// The value of `key`, if this is a mapping that has it.
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
+        let is_key = |node: &Node| matches!(&node.value, Value::Text(text) if text == key);
+        self.entries().ok()?.iter().find(|(node, _)| is_key(node)).map(|(_, value)| value)
+    }
+
+    pub(crate) fn items_at(&self, key: &str) -> &[Node] {
+        self.get(key).map_or(&[], Node::items)
+    }
+
+    /// An error on the line of the value of `key`.
+    pub(crate) fn error_at(&self, key: &str, cause: impl fmt::Display) -> NodeError {
+        self.get(key).unwrap_or(self).error(cause)
+    }
+
+    pub(crate) fn missing(&self, key: &str) -> NodeError {
+        self.error(format!("`{key}` is missing"))
+    }
+
+    /// Refuses a list that is written but has no items.
+    pub(crate) fn refuse_empty(&self, key: &str, consequence: &str) -> Result<(), NodeError> {
+        match self.get(key).filter(|list| list.items().is_empty()) {
+            Some(list) => Err(list.error(format!("`{key}` is empty, so {consequence}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn mismatch(&self, expected: &str) -> NodeError {
         let found = match &self.value {
             Value::Null => "nothing".into(),
             Value::Text(text) => quote(text),
             Value::List(_) => "a list".into(),
             Value::Map(_) => "`key: value` pairs".into(),
         };
-        self.fault(format!("expected {expected}, found {found}"))
-    }
-}
-
-impl<'a> Fields<'a> {
-    pub(crate) fn get(&self, name: &str) -> Option<&'a Node> {
-        let is_it = |key: &Node| matches!(&key.value, Value::Text(text) if text == name);
-        self.entries.iter().find(|(key, _)| is_it(key)).map(|(_, value)| value)
-    }
-
-    pub(crate) fn require(&self, name: &str) -> Result<&'a Node, Fault> {
-        self.get(name).ok_or_else(|| self.node.fault(format!("`{name}` is missing")))
-    }
-
-    pub(crate) fn items(&self, name: &str) -> &'a [Node] {
-        self.get(name).map_or(&[], Node::items)
-    }
-
-    pub(crate) fn parse<T>(
-        &self,
-        name: &str,
-        read: impl FnOnce(&str) -> Result<T, Invalid>,
-    ) -> Result<Option<T>, Fault> {
-        self.get(name).map(|node| node.parse(read)).transpose()
-    }
-
-    /// Reads a list whose order and repeats mean nothing.
-    pub(crate) fn set<T: Ord>(
-        &self,
-        name: &str,
-        read: impl Fn(&str) -> Result<T, Invalid>,
-    ) -> Result<Vec<T>, Fault> {
-        let mut all = self.items(name).iter().map(|item| item.parse(&read)).collect::<Result<Vec<_>, _>>()?;
-        all.sort();
-        all.dedup();
-        Ok(all)
+        self.error(format!("expected {expected}, found {found}"))
     }
 }

@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use super::{Fault, Node, Value};
+use super::{Node, NodeError, Value};
 use crate::error::quote;
 
 /// The largest policy file that is read.
@@ -54,7 +54,7 @@ pub(crate) fn read(text: &str) -> Result<Node, (usize, String)> {
     })
 }
 
-impl Fault {
+impl NodeError {
     pub(crate) fn line(&self, text: &str) -> usize {
         walk(text, Some(self.number)).err().and_then(|error| error.location()).map_or(1, |at| at.line())
     }
@@ -176,7 +176,7 @@ impl<'de> Visitor<'de> for &Walker {
             if key.text().is_ok_and(|key| key == "<<") {
                 for source in value.items() {
                     merged
-                        .extend_from_slice(source.entries().map_err(|fault| de::Error::custom(fault.cause))?);
+                        .extend_from_slice(source.entries().map_err(|error| de::Error::custom(error.cause))?);
                 }
             } else {
                 entries.push((key, value));

@@ -41,7 +41,7 @@ pub(super) fn agent(agent: &Agent) -> Vec<String> {
     {
         warnings.push("`calls_per_minute` is above `calls_per_day`, so it never applies".into());
     }
-    warnings
+    warnings.iter().map(|text| format!("agent {}: {text}", agent.name())).collect()
 }
 
 pub(super) fn daemon(policy: &Policy, classes: &[DataClass]) -> Vec<String> {
