@@ -12,9 +12,10 @@ pub(crate) const LOCALHOST: [IpNet; 2] = [v4([127, 0, 0, 1], 32), v6(1, 128)];
 /// What the resolver answers for a name that an upstream proxy resolves.
 pub(crate) const STAND_INS: IpNet = v4([198, 18, 0, 0], 15);
 
-/// The host itself, its link, and the clouds' metadata services. Only a range inside one opens it.
+/// Loopback, link-local and the clouds' metadata services. A rule opens one of these ranges only if its own
+/// range lies inside it, so `0.0.0.0/0` does not.
 /// Connecting to the unspecified address reaches loopback.
-pub(crate) const SEALED: [IpNet; 18] = [
+pub(crate) const RESTRICTED: [IpNet; 18] = [
     v4([0, 0, 0, 0], 8),
     v4([127, 0, 0, 0], 8),
     v4([169, 254, 0, 0], 16),
@@ -47,23 +48,24 @@ pub(crate) const SEALED: [IpNet; 18] = [
 pub(crate) fn is_public(ip: IpAddr) -> bool {
     let ip = embedded(ip).unwrap_or(ip);
     match ip {
-        IpAddr::V4(_) => ![&SEALED[..], &PRIVATE, &RESERVED].iter().any(|nets| within(nets, ip)),
+        IpAddr::V4(_) => ![&RESTRICTED[..], &PRIVATE, &RESERVED].iter().any(|nets| within(nets, ip)),
         IpAddr::V6(_) => v6(0x2000 << 112, 3).contains(&ip) && !within(&RESERVED, ip),
     }
 }
 
 /// Whether the address is one that a company network hands out.
 pub(crate) fn is_private(ip: IpAddr) -> bool {
-    within(&PRIVATE, ip) && !is_sealed(ip)
+    within(&PRIVATE, ip) && !is_restricted(ip)
 }
 
-pub(crate) fn is_sealed(ip: IpAddr) -> bool {
-    within(&SEALED, embedded(ip).unwrap_or(ip))
+pub(crate) fn is_restricted(ip: IpAddr) -> bool {
+    within(&RESTRICTED, embedded(ip).unwrap_or(ip))
 }
 
 /// Whether a rule for `rule` opens `net`, which is a single address or a range.
 pub(crate) fn opens(rule: IpNet, net: IpNet) -> bool {
-    rule.contains(&net) && SEALED.iter().all(|sealed| !sealed.contains(&net) || sealed.contains(&rule))
+    rule.contains(&net)
+        && RESTRICTED.iter().all(|restricted| !restricted.contains(&net) || restricted.contains(&rule))
 }
 
 /// The IPv4 address to which a NAT64 or 6to4 gateway would carry this one.

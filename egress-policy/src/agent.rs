@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
-use crate::draft::{Built, Draft, Settings};
+use crate::builder::{AgentBuilder, CompiledAgent, Settings};
 use crate::error::{Invalid, choose};
 use crate::host::HostName;
 use crate::payload::{Credential, DataClass, Scan};
@@ -18,7 +18,7 @@ use crate::tools::{Output, Tool};
 
 /// A named workload and all that it may do. Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Agent(pub(crate) Arc<Built>);
+pub struct Agent(pub(crate) Arc<CompiledAgent>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,7 +50,7 @@ pub enum Listen {
 impl Agent {
     /// An agent that may do nothing.
     pub fn empty(name: &str) -> Result<Agent, Invalid> {
-        Ok(Draft::new(name)?.build())
+        Ok(AgentBuilder::new(name)?.build())
     }
 
     pub fn name(&self) -> &str {
@@ -62,7 +62,7 @@ impl Agent {
         &self.0.hash
     }
 
-    /// Who may start it, besides root.
+    /// The users who may start the agent, besides root.
     pub fn users(&self) -> &[String] {
         &self.settings().users
     }
@@ -79,12 +79,12 @@ impl Agent {
         &self.settings().listen
     }
 
-    /// Who may connect to those ports besides the command's own user and root. The word `any` means everyone.
+    /// The users who may connect to the `listen` ports, besides the command's own and root. `any` is everyone.
     pub fn listen_users(&self) -> &[String] {
         &self.settings().listen_users
     }
 
-    /// Whether it starts sandboxes of its own, and so must be able to mount.
+    /// Whether the agent starts sandboxes of its own, and so must be able to mount.
     pub fn nesting(&self) -> bool {
         self.settings().nesting
     }
@@ -127,7 +127,7 @@ impl Agent {
         self.settings().rego.as_deref()
     }
 
-    /// What [`Policy::with_rego`](crate::Policy::with_rego) found in that file, or why there is nothing.
+    /// The Rego file's text as [`Policy::with_rego`](crate::Policy::with_rego) read it, or the read error.
     pub fn rego_text(&self) -> Result<&str, &str> {
         self.settings().rego_text.as_ref().ok_or("it was not read")?.as_deref().map_err(String::as_str)
     }
@@ -138,7 +138,7 @@ impl Agent {
         live.map(|rule| rule.target.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// The tools that it may call, by name. All others are hidden and refused.
+    /// The tools that the agent may call, by name. All others are hidden and refused.
     pub fn tools(&self) -> &BTreeMap<String, Tool> {
         &self.settings().tools
     }
@@ -147,7 +147,7 @@ impl Agent {
         &self.settings().output
     }
 
-    /// Whether the client of one of its presets tries this host as it starts, and works without it.
+    /// Whether the host is in [`Preset::optional`](crate::Preset::optional) of one of the agent's presets.
     pub fn is_optional(&self, host: &str) -> bool {
         self.settings().optional_hosts.contains(host)
     }
@@ -157,11 +157,11 @@ impl Agent {
     }
 
     pub(crate) fn settings(&self) -> &Settings {
-        &self.0.draft.settings
+        &self.0.builder.settings
     }
 
     fn rules(&self, side: Side) -> impl Iterator<Item = &Rule> {
-        self.0.draft.rules.iter().map(|rule| &**rule).filter(move |rule| rule.side == side)
+        self.0.builder.rules.iter().map(|rule| &**rule).filter(move |rule| rule.side == side)
     }
 }
 

@@ -8,11 +8,11 @@ use serde_json::{Map, Value, json};
 use crate::agent::Agent;
 use crate::rule::{Origin, Rule};
 
-/// What a rule's own text already says.
-const SPELT_OUT: [&str; 5] = ["side", "target", "ports", "protocols", "origin"];
+/// The fields of a rule that its one-line text already shows.
+const IN_RULE_TEXT: [&str; 5] = ["side", "target", "ports", "protocols", "origin"];
 
 impl Agent {
-    /// It holds the names of secret files, and nothing that is in them.
+    /// The effective policy as lines. They name secret files, but never hold their contents.
     pub fn describe(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let mut settings = fields(json!(self.settings()));
@@ -39,7 +39,7 @@ impl Agent {
 fn add_rule(lines: &mut Vec<String>, rule: &Rule) {
     lines.push(format!("  - {rule}"));
     let mut keys = fields(json!(rule));
-    keys.retain(|key, _| !SPELT_OUT.contains(&key.as_str()));
+    keys.retain(|key, _| !IN_RULE_TEXT.contains(&key.as_str()));
     let payload = keys.remove("payload").unwrap_or_default();
     keys.extend(fields(payload));
     keys.insert("requests".into(), rule.payload().requests.iter().map(ToString::to_string).collect());

@@ -10,9 +10,9 @@ use crate::decision::Protocol;
 use crate::error::{Invalid, quote};
 use crate::host::{HostName, HostPattern};
 use crate::rule::Target;
-use crate::spelling::{HTTPS_PORT, Spelling};
+use crate::syntax::{HTTPS_PORT, TargetSpec};
 
-/// It has a `host`, an `ip` or both, and displays as the rule that would allow it.
+/// A port on a `host`, an `ip` or both. It displays as the rule that would allow it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Destination {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,7 +33,7 @@ impl FromStr for Destination {
         let text = text.trim();
         let text = text.split(['?', '#']).next().unwrap_or(text);
         let path = text.split_once("://").map(|(_, rest)| rest.find('/').map_or("", |at| &rest[at..]));
-        let Spelling { target, ports, protocols, .. } =
+        let TargetSpec { target, ports, protocols, .. } =
             text[..text.len() - path.map_or(0, str::len)].parse()?;
         let many = || Invalid(format!("{} is many destinations; ask about one host and port", quote(text)));
         let (host, ip) = match target {
@@ -60,6 +60,6 @@ impl fmt::Display for Destination {
             (None, Some(ip)) => Target::of_address(ip),
             (None, None) => return Ok(()),
         };
-        f.pad(&target.on(self.port, self.protocol))
+        f.pad(&target.rule_text(self.port, self.protocol))
     }
 }

@@ -11,7 +11,7 @@ pub struct Invalid(pub(crate) String);
 pub struct PolicyError {
     pub file: String,
     pub line: usize,
-    /// What is wrong and, where one is known, how to mend it.
+    /// What is wrong and, where one is known, how to fix it.
     pub cause: String,
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn quote(value: &str) -> String {
     format!("`{}{more}`", shown.chars().map(escaped).collect::<String>())
 }
 
-/// Says that `word` is no known `what`, and offers the nearest known one or else all of them.
+/// The error for an unknown word, with the nearest known word as a hint, or else a list of them all.
 pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> Invalid {
     let advice = match nearest(word, known) {
         Some(candidate) => format!("did you mean `{candidate}`?"),
@@ -34,7 +34,7 @@ pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> Invalid {
     Invalid(format!("unknown {what} {}; {advice}", quote(word)))
 }
 
-/// The known word that `word` is most likely a slip for.
+/// The known word that `word` is most likely a typo of.
 pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let plain: String = word.chars().take(100).collect::<String>().to_lowercase();
     let distances = known.iter().map(|candidate| (strsim::osa_distance(&plain, candidate), *candidate));

@@ -40,7 +40,7 @@ impl HostName {
     /// Builds a name from the labels of a DNS message.
     pub fn from_labels<'a>(labels: impl Iterator<Item = &'a [u8]>) -> Result<HostName, Invalid> {
         let mut name = String::with_capacity(64);
-        let mut fault = None;
+        let mut label_error = None;
         for (position, label) in labels.enumerate() {
             if name.len() + label.len() > MAX_NAME {
                 return Err(not_a_name(&name, TOO_LONG));
@@ -49,11 +49,11 @@ impl HostName {
                 name.push('.');
             }
             if label.contains(&b'.') {
-                fault = Some("a label holds a dot");
+                label_error = Some("a label holds a dot");
             }
             name.extend(label.iter().map(|byte| char::from(byte.to_ascii_lowercase())));
         }
-        fault.map_or_else(|| checked(&name), Err).map_err(|cause| not_a_name(&name, cause))
+        label_error.map_or_else(|| checked(&name), Err).map_err(|cause| not_a_name(&name, cause))
     }
 
     pub fn as_str(&self) -> &str {

@@ -12,11 +12,11 @@
 mod address;
 mod agent;
 mod budget;
+mod builder;
 mod decision;
 mod describe;
 mod destination;
 mod diff;
-mod draft;
 mod error;
 mod host;
 mod index;
@@ -29,7 +29,7 @@ mod presets;
 mod registry;
 mod rule;
 mod settings;
-mod spelling;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod tools;

@@ -8,9 +8,9 @@ use crate::agent::{Agent, Mode, Network};
 use crate::error::{Invalid, quote};
 use crate::host::HostPattern;
 use crate::parse::rule::{inline, is_inline};
-use crate::registry::is_marked;
+use crate::registry::has_registry_mark;
 use crate::rule::{Origin, Rule, Side, Target};
-use crate::spelling::Entry;
+use crate::syntax::AllowLine;
 
 /// The flags of `egress-run` that change the policy of one sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,25 +27,25 @@ impl Agent {
         if *overrides == Overrides::default() {
             return Ok((self.clone(), Vec::new()));
         }
-        let mut draft = self.0.draft.clone();
-        draft.settings.network = overrides.network.unwrap_or(self.network());
+        let mut builder = self.0.builder.clone();
+        builder.settings.network = overrides.network.unwrap_or(self.network());
         if overrides.observe {
-            draft.settings.mode = Mode::Observe;
+            builder.settings.mode = Mode::Observe;
         }
         let mut added = Vec::new();
         for text in &overrides.allow {
             if is_inline(text) {
-                added.push(draft.add(inline(text, Origin::Flag)?));
+                added.push(builder.add(inline(text, Origin::Flag)?));
             } else {
-                added.extend(draft.allow(text.parse()?, Origin::Flag)?);
+                added.extend(builder.allow(text.parse()?, Origin::Flag)?);
             }
         }
-        let agent = draft.build();
+        let agent = builder.build();
         let mut warnings = Vec::new();
         for rule in added {
-            agent.can_apply(&rule)?;
-            warnings.extend(rule.breadth());
-            if agent.names_registry(&rule) {
+            agent.check_can_apply(&rule)?;
+            warnings.extend(rule.too_broad_warning());
+            if agent.is_registry_rule(&rule) {
                 warnings.push(format!(
                     "`{}` is a package registry: anyone can publish code there, and data can leave through it",
                     rule.target
@@ -57,16 +57,16 @@ impl Agent {
 
     /// The agent with one more destination, or a preset's, allowed until `until`.
     pub fn with_grant(&self, rule: &str, until: u64) -> Result<Agent, Invalid> {
-        let mut draft = self.0.draft.clone();
+        let mut builder = self.0.builder.clone();
         let rules = granted_rules(rule, Origin::Grant { until })?;
-        let added: Vec<_> = rules.into_iter().map(|rule| draft.add(rule)).collect();
-        let agent = draft.build();
-        added.iter().try_for_each(|rule| agent.can_apply(rule))?;
+        let added: Vec<_> = rules.into_iter().map(|rule| builder.add(rule)).collect();
+        let agent = builder.build();
+        added.iter().try_for_each(|rule| agent.check_can_apply(rule))?;
         Ok(agent)
     }
 
     /// Refuses an `allow` rule of this agent that could never let anything through.
-    pub(crate) fn can_apply(&self, rule: &Rule) -> Result<(), Invalid> {
+    pub(crate) fn check_can_apply(&self, rule: &Rule) -> Result<(), Invalid> {
         let denials = self.0.deny.covering(&rule.target);
         let denial = |(port, protocol)| denials.iter().find(|deny| deny.covers(port, protocol));
         let shadows: Option<Vec<&&Arc<Rule>>> = rule.ports().map(denial).collect();
@@ -76,25 +76,25 @@ impl Agent {
             )));
         }
         if let Target::Host(pattern @ HostPattern::Below(base)) = &rule.target
-            && (is_marked(base) || self.settings().registries.contains(pattern))
+            && (has_registry_mark(base) || self.settings().registries.contains(pattern))
         {
             return Err(Invalid(format!(
                 "`{rule}` can never apply, because no wildcard opens a package registry; name each host"
             )));
         }
-        self.keeps_sources_inspected(rule)
+        self.check_shown_by_inspected(rule)
     }
 
-    pub(crate) fn names_registry(&self, rule: &Rule) -> bool {
+    pub(crate) fn is_registry_rule(&self, rule: &Rule) -> bool {
         matches!(&rule.target, Target::Host(HostPattern::Exact(name)) if self.is_registry(name))
     }
 }
 
 impl Rule {
-    /// A warning if the rule lets strangers' servers in.
-    pub(crate) fn breadth(&self) -> Option<String> {
+    /// A warning if the rule allows servers that anyone can set up.
+    pub(crate) fn too_broad_warning(&self) -> Option<String> {
         match &self.target {
-            Target::Host(HostPattern::Below(base)) if is_shared(base.as_str()) => Some(format!(
+            Target::Host(HostPattern::Below(base)) if is_shared_suffix(base.as_str()) => Some(format!(
                 "`{self}` covers a suffix under which anyone can get a name, and so receive data; name your own hosts"
             )),
             Target::Net(net) if net.prefix_len() == 0 => {
@@ -110,11 +110,11 @@ fn granted_rules(text: &str, origin: Origin) -> Result<Vec<Rule>, Invalid> {
         return Ok(vec![inline(text, origin)?]);
     }
     match text.parse()? {
-        Entry::Network(spelling) => Ok(vec![Rule::spelled(spelling, Side::Allow, origin)?]),
-        Entry::Preset(preset) => {
-            preset.allow.iter().map(|host| Rule::spelled(host.parse()?, Side::Allow, origin)).collect()
+        AllowLine::Network(spec) => Ok(vec![Rule::from_spec(spec, Side::Allow, origin)?]),
+        AllowLine::Preset(preset) => {
+            preset.allow.iter().map(|host| Rule::from_spec(host.parse()?, Side::Allow, origin)).collect()
         }
-        Entry::Unix(_) => {
+        AllowLine::Unix(_) => {
             let cause = "cannot be granted: a sandbox's Unix sockets are fixed when it starts";
             Err(Invalid(format!("{} {cause}", quote(text))))
         }
@@ -122,7 +122,7 @@ fn granted_rules(text: &str, origin: Origin) -> Result<Vec<Rule>, Invalid> {
 }
 
 /// Whether the public suffix list has the name, or it is a well-known parent of names that it has.
-fn is_shared(name: &str) -> bool {
+fn is_shared_suffix(name: &str) -> bool {
     const PARENTS: &[&str] = &[
         "amazonaws.com",
         "azure.com",

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::error::{Invalid, quote};
 use crate::host::{HostName, HostPattern};
 
-/// The settings of one rule that need the payload in view.
+/// The settings of one rule that need `check: payload`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Payload {
     /// Empty allows every method and path.
@@ -52,14 +52,14 @@ pub struct DataClass {
     pub recognizer: Recognizer,
     /// Hosts and tools, as written. When there are any, only values seen in their responses count.
     pub shown_by: Vec<String>,
-    /// Those of `shown_by` that can be read as hosts.
+    /// The entries of `shown_by` that parse as hosts.
     #[serde(skip)]
-    pub(crate) hosts: Vec<SourceHost>,
+    pub(crate) hosts: Vec<ShownByHost>,
 }
 
-/// A host in `shown_by`. Its responses are noted on every port that is inspected.
+/// A host in `shown_by`. Values in its responses are tracked on every port that is inspected.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct SourceHost {
+pub(crate) struct ShownByHost {
     pub(crate) pattern: HostPattern,
     /// The ports on which no rule can turn inspection off. Empty means all.
     pub(crate) ports: Vec<u16>,
@@ -95,7 +95,7 @@ impl Payload {
         self.may_carry.iter().any(|name| name == class)
     }
 
-    /// These settings, with those of `other` where they are silent. Leave to carry data is never taken over.
+    /// These settings, with unset ones taken from `other`. `may_carry` is never taken, as that would widen the rule.
     pub(crate) fn or(&self, other: &Payload) -> Payload {
         Payload {
             requests: if self.requests.is_empty() { other } else { self }.requests.clone(),
@@ -146,7 +146,7 @@ impl DataClass {
     }
 }
 
-impl SourceHost {
+impl ShownByHost {
     pub(crate) fn has_port(&self, port: u16) -> bool {
         self.ports.is_empty() || self.ports.contains(&port)
     }

@@ -1,4 +1,4 @@
-//! The two ends of a verdict.
+//! The two results of a verdict: a permit or a refusal.
 
 use std::sync::Arc;
 
@@ -40,17 +40,17 @@ impl Permit {
         self.check
     }
 
-    /// The rule that allows it. There is none when only observe mode does.
+    /// The text of the rule that allows the flow. `None` when only observe mode lets it pass.
     pub fn rule(&self) -> Option<&str> {
         self.matched().map(Rule::text)
     }
 
-    /// When the grant or exception behind it ends.
+    /// When the grant or exception that allows the flow ends.
     pub fn until(&self) -> Option<u64> {
         self.until
     }
 
-    /// The refusal that observe mode set aside.
+    /// The refusal that enforce mode would have given, if only observe mode lets the flow pass.
     pub fn observed(&self) -> Option<&Refusal> {
         match &self.basis {
             Basis::Rule(_) => None,
@@ -58,7 +58,7 @@ impl Permit {
         }
     }
 
-    /// The name that it was judged by.
+    /// The host name by which the flow was judged.
     pub fn host(&self) -> Option<&HostName> {
         self.host.as_ref()
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::agent::Agent;
-use crate::draft::fingerprint;
+use crate::builder::fingerprint;
 use crate::error::{Invalid, PolicyError, unknown};
 use crate::settings::{AlertTarget, AuditSettings, Proxy, Secret};
 
@@ -31,13 +31,13 @@ impl Policy {
         crate::parse::policy(file_name, text, secret_kinds)
     }
 
-    /// Takes in the text of each agent's Rego file, which is from then on part of its policy and hash.
+    /// Reads each agent's Rego file with `read`. The text becomes part of that agent's policy and hash.
     pub fn with_rego(mut self, read: impl Fn(&Path) -> Result<String, String>) -> Policy {
         for agent in self.agents.values_mut() {
             if let Some(text) = agent.rego().map(&read) {
-                let mut draft = agent.0.draft.clone();
-                draft.settings.rego_text = Some(text);
-                *agent = draft.build();
+                let mut builder = agent.0.builder.clone();
+                builder.settings.rego_text = Some(text);
+                *agent = builder.build();
             }
         }
         self.hashed()

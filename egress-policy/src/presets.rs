@@ -76,7 +76,7 @@ pub const PRESETS: &[Preset] = &[
     api("xai", "The xAI API", &["api.x.ai"]),
 ];
 
-/// The hosts of the presets that are sent a conversation.
+/// The presets' hosts that serve a model, and so receive all that the agent has read.
 pub(crate) const MODEL_HOSTS: &[&str] = &[
     "api.anthropic.com",
     "api.cohere.ai",
@@ -102,7 +102,7 @@ impl Preset {
         let allow = self.allow.iter().map(|text| (Side::Allow, text));
         let deny = self.deny.iter().map(|text| (Side::Deny, text));
         let rule = |(side, text): (Side, &&str)| {
-            let mut rule = Rule::spelled(text.parse()?, side, Origin::Preset(self.name))?;
+            let mut rule = Rule::from_spec(text.parse()?, side, Origin::Preset(self.name))?;
             rule.quiet = side == Side::Deny;
             Ok(rule)
         };

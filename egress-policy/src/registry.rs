@@ -10,11 +10,13 @@ pub(crate) fn is_registry(host: &HostName, listed: &[HostPattern]) -> bool {
 
 /// Whether the name is a registry that a file may allow only with an `exception`.
 pub(crate) fn needs_exception(host: &HostName, listed: &[HostPattern]) -> bool {
-    is_marked(host) || UNMARKED.contains(&host.as_str()) || listed.iter().any(|pattern| pattern.matches(host))
+    has_registry_mark(host)
+        || UNMARKED.contains(&host.as_str())
+        || listed.iter().any(|pattern| pattern.matches(host))
 }
 
 /// Whether a label, or a part of one between hyphens, marks a registry. A final number is ignored.
-pub(crate) fn is_marked(host: &HostName) -> bool {
+pub(crate) fn has_registry_mark(host: &HostName) -> bool {
     let mut words = host.as_str().split(['.', '-', '_']);
     words.any(|word| MARKS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit())))
 }

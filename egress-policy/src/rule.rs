@@ -11,7 +11,7 @@ use crate::decision::{Check, Protocol};
 use crate::error::Invalid;
 use crate::host::HostPattern;
 use crate::payload::Payload;
-use crate::spelling::{DNS_PORT, HTTPS_PORT, Spelling, WEB_PORTS, spell};
+use crate::syntax::{DNS_PORT, HTTPS_PORT, TargetSpec, WEB_PORTS, format_rule};
 
 /// A rule of an agent. It displays as records cite it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,7 +23,7 @@ pub struct Rule {
     pub(crate) protocols: &'static [Protocol],
     pub(crate) origin: Origin,
     pub(crate) check: Option<Check>,
-    /// Only for a name, and a port other than 80 and 443.
+    /// Kept only for a name on a port other than 80 and 443, where the URL's scheme sets the default check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) scheme: Option<Scheme>,
     pub(crate) addresses: Vec<IpNet>,
@@ -34,7 +34,7 @@ pub struct Rule {
     text: String,
 }
 
-/// What a rule is about.
+/// The hosts or addresses that a rule matches.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
@@ -81,7 +81,7 @@ pub(crate) enum Side {
     Deny,
 }
 
-/// What a rule that was written as a URL says is spoken on its port.
+/// The application protocol that a rule names by being written as a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scheme {
@@ -121,8 +121,8 @@ impl Rule {
         }
     }
 
-    pub(crate) fn spelled(spelling: Spelling, side: Side, origin: Origin) -> Result<Rule, Invalid> {
-        let Spelling { target, mut ports, protocols, scheme } = spelling;
+    pub(crate) fn from_spec(spec: TargetSpec, side: Side, origin: Origin) -> Result<Rule, Invalid> {
+        let TargetSpec { target, mut ports, protocols, scheme } = spec;
         ports.sort_unstable();
         ports.dedup();
         if ports.contains(&DNS_PORT) {
@@ -131,30 +131,30 @@ impl Rule {
                  resolver; write rules for the names instead"
             )));
         }
-        let usual: &[Protocol] = match side {
+        let default_protocols: &[Protocol] = match side {
             Side::Allow => &[Protocol::Tcp],
             Side::Deny => &[Protocol::Tcp, Protocol::Udp],
         };
         if side == Side::Allow {
-            target.check()?;
+            target.check_allowable()?;
             if ports.is_empty() {
                 ports.push(HTTPS_PORT);
             }
         }
-        let protocols = protocols.unwrap_or(usual);
+        let protocols = protocols.unwrap_or(default_protocols);
         let suffix = match protocols {
-            _ if protocols == usual => "",
+            _ if protocols == default_protocols => "",
             [Protocol::Tcp] => "/tcp",
             [Protocol::Udp] => "/udp",
             _ => "/both",
         };
-        let mut text = spell(&target, &ports, suffix, side == Side::Allow);
+        let mut text = format_rule(&target, &ports, suffix, side == Side::Allow);
         match origin {
             Origin::Preset(name) => text += &format!(" (preset {name})"),
             Origin::Grant { .. } => text += " (grant)",
             Origin::File | Origin::Flag => {}
         }
-        let scheme_counts = side == Side::Allow
+        let keeps_scheme = side == Side::Allow
             && matches!(target, Target::Host(_))
             && !ports.iter().any(|port| WEB_PORTS.contains(port));
         Ok(Rule {
@@ -164,7 +164,7 @@ impl Rule {
             protocols,
             origin,
             check: None,
-            scheme: scheme.filter(|_| scheme_counts),
+            scheme: scheme.filter(|_| keeps_scheme),
             addresses: Vec::new(),
             payload: None,
             exception: None,
@@ -190,17 +190,17 @@ impl Rule {
         self.until().is_none_or(|until| now < until)
     }
 
-    /// Whether the file itself spells out the one name that this rule is for.
-    pub(crate) fn is_own(&self) -> bool {
+    /// Whether this is a rule for one exact name, written in the file and not brought by a preset.
+    pub(crate) fn is_exact_in_file(&self) -> bool {
         self.origin == Origin::File && matches!(self.target, Target::Host(HostPattern::Exact(_)))
     }
 
-    /// Whether the file has it, itself or by a preset, as opposed to a flag or a grant.
-    pub(crate) fn is_standing(&self) -> bool {
+    /// Whether the rule comes from the file or one of its presets, and not from a flag or a grant.
+    pub(crate) fn is_from_file(&self) -> bool {
         matches!(self.origin, Origin::File | Origin::Preset(_))
     }
 
-    /// The check that it asks for itself, by `check`, a payload key or `ssh://`.
+    /// The check that the rule sets explicitly, by `check`, a payload key or `ssh://`.
     pub(crate) fn chosen_check(&self) -> Option<Check> {
         self.check.or((self.scheme == Some(Scheme::Ssh)).then_some(Check::Address))
     }
@@ -230,12 +230,12 @@ impl Target {
         if LOCALHOST.contains(&net) { Target::Localhost } else { Target::Net(net) }
     }
 
-    /// The one-line `allow` rule for it on one port.
-    pub(crate) fn on(&self, port: u16, protocol: Protocol) -> String {
-        spell(self, &[port], if protocol == Protocol::Udp { "/udp" } else { "" }, true)
+    /// The one-line `allow` rule for this target on one port.
+    pub(crate) fn rule_text(&self, port: u16, protocol: Protocol) -> String {
+        format_rule(self, &[port], if protocol == Protocol::Udp { "/udp" } else { "" }, true)
     }
 
-    /// The address ranges that it stands for. A name stands for none.
+    /// The target's address ranges. A name has none.
     pub(crate) fn nets(&self) -> &[IpNet] {
         match self {
             Target::Host(_) => &[],
@@ -244,12 +244,14 @@ impl Target {
         }
     }
 
-    /// Refuses what no `allow` rule may name.
-    pub(crate) fn check(&self) -> Result<(), Invalid> {
+    /// Refuses the targets that no `allow` rule may name: a top-level domain, and the unspecified address.
+    pub(crate) fn check_allowable(&self) -> Result<(), Invalid> {
         match self {
-            Target::Host(HostPattern::Below(base)) if is_open_to_all(base.as_str()) => Err(Invalid(format!(
-                "`{self}` covers a top-level domain, where anyone can register a name; list the domains you need"
-            ))),
+            Target::Host(HostPattern::Below(base)) if is_icann_suffix(base.as_str()) => {
+                Err(Invalid(format!(
+                    "`{self}` covers a top-level domain, where anyone can register a name; list the domains you need"
+                )))
+            }
             Target::Net(net) if net.addr().is_unspecified() && net.prefix_len() == net.max_prefix_len() => {
                 Err(Invalid(format!(
                     "`{self}` is no destination; write `localhost`, or `{self}/0` for every address"
@@ -278,7 +280,7 @@ impl fmt::Display for Target {
 }
 
 /// Whether a registrar sells the names directly below this one, as with `com` and `co.uk`.
-fn is_open_to_all(name: &str) -> bool {
+fn is_icann_suffix(name: &str) -> bool {
     psl::suffix(name.as_bytes())
         .is_some_and(|suffix| suffix.typ() == Some(psl::Type::Icann) && suffix.as_bytes() == name.as_bytes())
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::agent::{Agent, Listen, Mode, Network};
 use crate::budget::{Limit, OnExceed};
-use crate::draft::{Draft, Settings};
+use crate::builder::{AgentBuilder, Settings};
 use crate::payload::{DataClass, Scan};
 use crate::policy::Policy;
 use crate::rule::Side;
@@ -66,7 +66,7 @@ impl Display for Change {
 }
 
 impl Agent {
-    /// What differs from `old`, with what widens first. With no `old`, all that it may do.
+    /// What differs from `old`, with what widens first. With no `old`, all that the agent may do.
     pub fn changes_from(&self, old: Option<&Agent>) -> Vec<Change> {
         let mut changes = Vec::new();
         let mut differ = Differ { agent: Some(self.name()), changes: &mut changes };
@@ -83,12 +83,13 @@ impl Agent {
         changes
     }
 
-    /// What a new agent is compared with, so that only what it may do is listed.
+    /// This agent with its limits but no permissions. A new agent is compared with it, so that the changes list
+    /// only what the agent may do.
     fn without_permissions(&self) -> Agent {
         let Settings { name, budget, scan, rego, data_classes, registries, .. } = self.settings().clone();
         let settings = Settings { name, budget, scan, rego, data_classes, registries, ..Settings::default() };
-        let denials = self.0.draft.rules.iter().filter(|rule| rule.side == Side::Deny);
-        Draft { settings, rules: denials.cloned().collect() }.build()
+        let denials = self.0.builder.rules.iter().filter(|rule| rule.side == Side::Deny);
+        AgentBuilder { settings, rules: denials.cloned().collect() }.build()
     }
 }
 
@@ -180,7 +181,7 @@ impl Differ<'_> {
         }
     }
 
-    /// A change that `secrets` on either side covers is listed, but has no effect of its own.
+    /// If either list has `secrets`, adding or removing one kind of secret neither widens nor narrows.
     fn may_carry(&mut self, key: &str, old: &[String], new: &[String], classes: &[DataClass]) {
         let is_kind = |name: &&String| {
             !["secrets", "base64"].contains(&name.as_str())

@@ -26,23 +26,23 @@ impl Differ<'_> {
         let [before, after] = [old, new].map(|agent| -> BTreeSet<_> {
             agent.allow_rules().flat_map(|rule| rule.ports().map(move |port| (&rule.target, port))).collect()
         });
-        // A host in `shown_by` can have other terms than the wildcard that allows it.
-        let sources = [old, new].into_iter().flat_map(Agent::sources);
+        // A host in `shown_by` can have other settings than the wildcard that allows it.
+        let sources = [old, new].into_iter().flat_map(Agent::shown_by_hosts);
         let sources: Vec<_> = sources.map(|(_, source)| Target::Host(source.pattern.clone())).collect();
-        let mut places: BTreeSet<_> = before.union(&after).copied().collect();
+        let mut endpoints: BTreeSet<_> = before.union(&after).copied().collect();
         for source in &sources {
-            let rules = old.rules_over(source).chain(new.rules_over(source));
-            places.extend(rules.flat_map(|rule| rule.ports()).map(|port| (source, port)));
+            let rules = old.rules_covering(source).chain(new.rules_covering(source));
+            endpoints.extend(rules.flat_map(|rule| rule.ports()).map(|port| (source, port)));
         }
 
-        for place @ &(target, (port, protocol)) in &places {
-            let text = target.on(port, protocol);
+        for endpoint @ &(target, (port, protocol)) in &endpoints {
+            let text = target.rule_text(port, protocol);
             let rules = [old, new].map(|agent| agent.rule_for(target, port, protocol));
             // A rule under a wider one adds nothing, unless it outlasts that one's exception.
             let [old_end, new_end] = [old, new].map(|agent| agent.allows_until(target, port, protocol));
             let effect =
                 if old_end.is_some() && old_end == new_end { Effect::Changes } else { Effect::Widens };
-            match (before.contains(place), after.contains(place)) {
+            match (before.contains(endpoint), after.contains(endpoint)) {
                 (false, true) => self.push(effect, format!("allow gains {text}")),
                 (true, false) => self.push(effect.reversed(), format!("allow loses {text}")),
                 _ => {}
@@ -51,26 +51,26 @@ impl Differ<'_> {
                 let (before, after) =
                     (old.check_at(target, was, port, protocol), new.check_at(target, is, port, protocol));
                 self.value(&format!("{text}: check"), before, after, Effect::widens_if(after < before));
-                self.terms(&text, (was, old), (is, new));
+                self.rule_settings(&text, (was, old), (is, new));
             }
-            if let [Some(was), Some(is)] = [old, new].map(|agent| agent.holds_back_udp(target, port)) {
-                let key = format!("{}: closed by `check: payload`", target.on(port, Protocol::Udp));
+            if let [Some(was), Some(is)] = [old, new].map(|agent| agent.inspection_blocks_udp(target, port)) {
+                let key = format!("{}: closed by `check: payload`", target.rule_text(port, Protocol::Udp));
                 self.value(&key, was, is, Effect::widens_if(was));
             }
         }
-        self.claimed_ranges(old, new);
+        self.ranges_in_addresses(old, new);
     }
 
     /// The checks that name rules put, by their `addresses`, on ranges that other rules allow.
-    fn claimed_ranges(&mut self, old: &Agent, new: &Agent) {
-        if [old, new].iter().all(|agent| agent.0.claims.nets().next().is_none()) {
+    fn ranges_in_addresses(&mut self, old: &Agent, new: &Agent) {
+        if [old, new].iter().all(|agent| agent.0.by_addresses.nets().next().is_none()) {
             return;
         }
         // At time 0 no rule has expired.
         for Range { net, port, protocol, .. } in old.ranges(0).into_iter().chain(new.ranges(0)) {
             if let [Some(was), Some(is)] = [old, new].map(|agent| agent.range(net, port, protocol, 0).verdict)
             {
-                let key = format!("{}: check", Target::Net(net).on(port, protocol));
+                let key = format!("{}: check", Target::Net(net).rule_text(port, protocol));
                 self.value(&key, was, is, Effect::widens_if(is < was));
             }
         }
@@ -78,7 +78,7 @@ impl Differ<'_> {
 
     pub(super) fn exception(&mut self, key: &str, old: Option<&Exception>, new: Option<&Exception>) {
         let [before, after] = [old, new].map(|terms| terms.map_or("never", |terms| &terms.expires));
-        // A date sorts before the word.
+        // Any date sorts before "never".
         self.value(&format!("{key} expires"), before, after, Effect::widens_if(after > before));
         if let (Some(old), Some(new)) = (old, new) {
             self.value(&format!("{key} risk"), old.risk, new.risk, Effect::Changes);
@@ -86,7 +86,12 @@ impl Differ<'_> {
         }
     }
 
-    fn terms(&mut self, text: &str, (old, old_agent): (&Rule, &Agent), (new, new_agent): (&Rule, &Agent)) {
+    fn rule_settings(
+        &mut self,
+        text: &str,
+        (old, old_agent): (&Rule, &Agent),
+        (new, new_agent): (&Rule, &Agent),
+    ) {
         let key = |key: &str| format!("{text}: {key}");
         self.set(&key("addresses"), &old.addresses, &new.addresses, Effect::Widens);
         self.exception(&key("exception"), old.exception(), new.exception());
@@ -130,14 +135,14 @@ impl Differ<'_> {
 impl Agent {
     /// When the last rule that covers all of `target` on this port ends; `None` without such a rule.
     fn allows_until(&self, target: &Target, port: u16, protocol: Protocol) -> Option<u64> {
-        let covering = self.rules_over(target).filter(|rule| rule.covers(port, protocol));
+        let covering = self.rules_covering(target).filter(|rule| rule.covers(port, protocol));
         covering.map(|rule| rule.until().unwrap_or(u64::MAX)).max()
     }
 
     /// Whether inspection overrides a rule that allows UDP to this name; `None` without such a rule.
-    fn holds_back_udp(&self, target: &Target, port: u16) -> Option<bool> {
+    fn inspection_blocks_udp(&self, target: &Target, port: u16) -> Option<bool> {
         self.rule_for(target, port, Protocol::Udp).filter(|_| matches!(target, Target::Host(_)))?;
-        Some(self.udp_around_inspection(target, port).is_some())
+        Some(self.udp_bypass_refusal(target, port).is_some())
     }
 
     /// False for a preset's denial of a host that the agent opts in to.

@@ -11,9 +11,9 @@ use super::rule::{ALLOW, AllowEntry, DENY};
 use super::tools::{OUTPUT, TOOLS};
 use super::values::*;
 use super::warnings::with_exception;
-use crate::draft::{Draft, Settings};
+use crate::builder::{AgentBuilder, Settings};
 use crate::registry::needs_exception;
-use crate::spelling::WEB_PORTS;
+use crate::syntax::WEB_PORTS;
 use crate::yaml::Node;
 use crate::{Agent, Budget, Check, HostPattern, Listen, Origin, Rule, Target};
 
@@ -69,18 +69,18 @@ fn listen(node: &Node, context: Context) -> Decoded<Listen> {
 }
 
 fn agent(name: &Node, node: &Node, context: Context) -> Decoded<Agent> {
-    let mut draft = name.parse(Draft::new)?;
+    let mut builder = name.parse(AgentBuilder::new)?;
     let (settings, allow, deny) = AGENT.decode(node, context)?;
-    draft.settings = Settings { name: draft.settings.name, ..settings };
-    draft.settings.data_classes = context.data_classes.to_vec();
-    draft.settings.registries = context.registries.to_vec();
-    draft.rules.extend(deny.into_iter().map(Arc::new));
+    builder.settings = Settings { name: builder.settings.name, ..settings };
+    builder.settings.data_classes = context.data_classes.to_vec();
+    builder.settings.registries = context.registries.to_vec();
+    builder.rules.extend(deny.into_iter().map(Arc::new));
     let mut written = Vec::new();
     for (entry, node) in allow.into_iter().zip(node.items_at("allow")) {
-        let rules = entry.add_to(&mut draft).map_err(|invalid| node.error(invalid))?;
+        let rules = entry.add_to(&mut builder).map_err(|invalid| node.error(invalid))?;
         written.extend(rules.into_iter().map(|rule| (node, rule)));
     }
-    let agent = draft.build();
+    let agent = builder.build();
     check_conflicts(&agent, &written)?;
     Ok(agent)
 }
@@ -91,7 +91,8 @@ fn check_conflicts(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Decoded<()>
     for (node, rule) in written {
         // A `deny` rule may take single hosts out of a preset.
         let is_preset = matches!(rule.origin, Origin::Preset(_));
-        let result = if is_preset { agent.keeps_sources_inspected(rule) } else { agent.can_apply(rule) };
+        let result =
+            if is_preset { agent.check_shown_by_inspected(rule) } else { agent.check_can_apply(rule) };
         result.map_err(|invalid| node.error(invalid))?;
         if let Target::Host(HostPattern::Exact(name)) = &rule.target
             && needs_exception(name, &agent.settings().registries)
@@ -104,7 +105,7 @@ fn check_conflicts(agent: &Agent, written: &[(&Node, Arc<Rule>)]) -> Decoded<()>
             )));
         }
         for (port, protocol) in rule.ports() {
-            // On other ports a written `check` settles what a rule without one leaves open.
+            // Off the web ports, a rule with no `check` does not conflict with one that says `check: address`.
             let check = if WEB_PORTS.contains(&port) {
                 agent.check_of(rule, port, protocol)
             } else {

@@ -21,6 +21,7 @@ use crate::error::quote;
 use crate::yaml::{self, Node};
 use crate::{DataClass, HostPattern, Policy, PolicyError};
 
+/// Its context must already hold the [`DEFINITIONS`], as `decode_root` arranges.
 const POLICY: Decoder<Policy> = mapping! {
     ..definitions: DEFINITIONS,
     agents: or_default(AGENTS) => "Named workloads",
@@ -29,7 +30,7 @@ const POLICY: Decoder<Policy> = mapping! {
     audit: or_default(AUDIT) => "How much of the audit log is kept",
     proxy: optional(PROXY) => "An HTTP proxy through which all TCP leaves",
     |root| {
-        root.get("data_classes").map_or(Ok(()), |classes| payload::check_sources(classes, &agents))?;
+        root.get("data_classes").map_or(Ok(()), |classes| payload::check_shown_by(classes, &agents))?;
         let warnings = agents.iter().flat_map(warnings::agent).collect();
         let agents = agents.into_iter().map(|agent| (agent.name().to_owned(), agent)).collect();
         let hash = String::new();

@@ -3,8 +3,8 @@
 use super::decode::{Context, Decoded, Decoder, mapping};
 use super::values::*;
 use crate::error::{Invalid, nearest, quote, unknown};
-use crate::payload::{Credential, DataClass, Payload, Recognizer, Scan, SourceHost};
-use crate::spelling::Spelling;
+use crate::payload::{Credential, DataClass, Payload, Recognizer, Scan, ShownByHost};
+use crate::syntax::TargetSpec;
 use crate::yaml::Node;
 use crate::{Agent, Target};
 
@@ -46,7 +46,7 @@ pub(super) const SCAN: Decoder<Scan> = mapping! {
 const DATA_CLASS: Decoder<(Option<Recognizer>, Vec<String>)> = mapping! {
     kind: optional(DATA_KIND) => "A built-in kind",
     regex: optional(REGEX) => "What a value looks like",
-    shown_by: set(WORD) => "Only values seen from these hosts and tools count",
+    shown_by: set(TEXT) => "Only values seen from these hosts and tools count",
     |_| Ok((kind.map(Recognizer::Kind).xor(regex.map(Recognizer::Regex)), shown_by))
 };
 
@@ -99,7 +99,7 @@ fn data_classes(node: &Node, context: Context) -> Decoded<Vec<DataClass>> {
         let (Some(recognizer), shown_by) = DATA_CLASS.decode(node, context)? else {
             return Err(key.error(format!("the class `{name}` needs exactly one of `kind` and `regex`")));
         };
-        let hosts = shown_by.iter().filter_map(|source| source_host(source).ok()).collect();
+        let hosts = shown_by.iter().filter_map(|source| shown_by_host(source).ok()).collect();
         Ok(DataClass { name, recognizer, shown_by, hosts })
     })?;
     classes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -107,13 +107,13 @@ fn data_classes(node: &Node, context: Context) -> Decoded<Vec<DataClass>> {
 }
 
 /// Refuses an entry of `shown_by` that can never show the agent a value, since every value would then pass.
-pub(super) fn check_sources(classes: &Node, agents: &[Agent]) -> Decoded<()> {
+pub(super) fn check_shown_by(classes: &Node, agents: &[Agent]) -> Decoded<()> {
     let tools: Vec<&str> = agents.iter().flat_map(|agent| agent.tools().keys()).map(String::as_str).collect();
     let check = |source: &str| {
         if tools.contains(&source) {
             return Ok(());
         }
-        let advice = match source_host(source) {
+        let advice = match shown_by_host(source) {
             // A flag or a grant can allow a name that no rule does. One with no dot is most likely a tool.
             Ok(host) if source.contains('.') || agents.iter().any(|agent| agent.reaches(&host.pattern)) => {
                 return Ok(());
@@ -131,12 +131,12 @@ pub(super) fn check_sources(classes: &Node, agents: &[Agent]) -> Decoded<()> {
 }
 
 /// A name or wildcard, with or without a port. A pasted URL stands for its whole host.
-pub(super) fn source_host(text: &str) -> Result<SourceHost, Invalid> {
+pub(super) fn shown_by_host(text: &str) -> Result<ShownByHost, Invalid> {
     let host_start = text.find("://").map_or(0, |at| at + "://".len());
     let path_start = text[host_start..].find(['/', '?', '#']).map_or(text.len(), |at| host_start + at);
     match text[..path_start].parse()? {
-        Spelling { target: Target::Host(pattern), ports, .. } => Ok(SourceHost { pattern, ports }),
-        Spelling { target, .. } => Err(Invalid(format!(
+        TargetSpec { target: Target::Host(pattern), ports, .. } => Ok(ShownByHost { pattern, ports }),
+        TargetSpec { target, .. } => Err(Invalid(format!(
             "`{target}` is reached by address, which is never inspected; use a host name"
         ))),
     }

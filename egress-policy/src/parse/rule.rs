@@ -8,22 +8,22 @@ use serde_json::json;
 use super::decode::{Context, Decoded, Decoder, mapping};
 use super::payload::PAYLOAD;
 use super::values::*;
-use crate::draft::Draft;
+use crate::builder::AgentBuilder;
 use crate::error::{Invalid, quote};
 use crate::rule::{Exception, Origin, Rule, Side, Target};
-use crate::spelling::{Entry, Spelling, port};
+use crate::syntax::{AllowLine, TargetSpec, port};
 use crate::yaml::{self, Node, Value};
 use crate::{Check, Payload, Preset, Protocol};
 
-pub(super) const ALLOW: Decoder<AllowEntry> = Decoder::new(
-    allow,
-    || json!({"anyOf": [string_schema(), HOST_RULE.shape.schema(), PRESET_RULE.shape.schema(), UNIX_RULE.shape.schema()]}),
-);
+pub(super) const ALLOW: Decoder<AllowEntry> = Decoder::new(allow, || {
+    let [host, preset, unix] = [HOST_RULE, PRESET_RULE, UNIX_RULE].map(|rule| rule.shape.schema());
+    json!({"anyOf": [string_schema(), host, preset, unix]})
+});
 
 pub(super) const DENY: Decoder<Rule> =
     Decoder::new(deny, || json!({"anyOf": [string_schema(), DENY_RULE.shape.schema()]}));
 
-const DESTINATION: Decoder<Spelling> = mapping! {
+const DESTINATION: Decoder<TargetSpec> = mapping! {
     host: required(TARGET_AND_PORTS) => "A name, wildcard, address or range",
     ports: set(PORT) => "Default: 443 to allow, all to deny",
     protocol: optional(PROTOCOLS) => "Default: tcp to allow, both to deny",
@@ -36,7 +36,7 @@ const DESTINATION: Decoder<Spelling> = mapping! {
             let cause = "`host` gives a protocol already; keep either that or `protocol`";
             return Err(node.error_at("protocol", cause));
         }
-        Ok(Spelling { ports: [host.ports, ports].concat(), protocols: host.protocols.or(protocol), ..host })
+        Ok(TargetSpec { ports: [host.ports, ports].concat(), protocols: host.protocols.or(protocol), ..host })
     }
 };
 
@@ -47,7 +47,7 @@ const INLINE_RULE: Decoder<InlineKeys> = mapping! {
     check: optional(CHECK) => "How deep flows are looked into",
     |_| Ok((destination, addresses, check))
 };
-type InlineKeys = (Spelling, Vec<IpNet>, Option<Check>);
+type InlineKeys = (TargetSpec, Vec<IpNet>, Option<Check>);
 
 const HOST_RULE: Decoder<AllowEntry> = mapping! {
     ..keys: INLINE_RULE,
@@ -70,7 +70,7 @@ const PRESET_RULE: Decoder<AllowEntry> = mapping! {
 const UNIX_RULE: Decoder<AllowEntry> = mapping! {
     unix: required(SOCKET_PATH) => "A Unix socket that is served from outside",
     |node| match node.entries()? {
-        [_] => Ok(AllowEntry::Line(Entry::Unix(unix))),
+        [_] => Ok(AllowEntry::Line(AllowLine::Unix(unix))),
         _ => Err(node.error("`unix` stands alone; give it its own `-`")),
     }
 };
@@ -79,7 +79,7 @@ const DENY_RULE: Decoder<Rule> = mapping! {
     ..destination: DESTINATION,
     alert: optional(FLAG) => "false records the denial without an alert",
     |node| {
-        let mut rule = Rule::spelled(destination, Side::Deny, Origin::File).map_err(|e| node.error(e))?;
+        let mut rule = Rule::from_spec(destination, Side::Deny, Origin::File).map_err(|e| node.error(e))?;
         rule.quiet = alert == Some(false);
         Ok(rule)
     }
@@ -93,19 +93,19 @@ pub(super) const EXCEPTION: Decoder<Exception> = mapping! {
 };
 
 pub(super) enum AllowEntry {
-    Line(Entry),
+    Line(AllowLine),
     Rule(Rule),
     Preset(&'static Preset, Option<Check>, Option<Box<Payload>>),
 }
 
 impl AllowEntry {
-    /// Adds the entry to the draft, and returns the rules that it spells out or gives keys to.
-    pub(super) fn add_to(self, draft: &mut Draft) -> Result<Vec<Arc<Rule>>, Invalid> {
+    /// Adds the entry to the agent, and returns the rules to check for conflicts: all but a plain preset's.
+    pub(super) fn add_to(self, builder: &mut AgentBuilder) -> Result<Vec<Arc<Rule>>, Invalid> {
         match self {
-            AllowEntry::Line(entry) => draft.allow(entry, Origin::File).map(Vec::from_iter),
-            AllowEntry::Rule(rule) => Ok(vec![draft.add(rule)]),
+            AllowEntry::Line(entry) => builder.allow(entry, Origin::File).map(Vec::from_iter),
+            AllowEntry::Rule(rule) => Ok(vec![builder.add(rule)]),
             AllowEntry::Preset(preset, check, payload) => {
-                let rules = draft.add_preset(preset, |rule| {
+                let rules = builder.add_preset(preset, |rule| {
                     rule.check = check;
                     rule.payload = payload.clone();
                 })?;
@@ -161,14 +161,15 @@ fn deny(node: &Node, context: Context) -> Decoded<Rule> {
     }
     let cause = "`deny` takes names and addresses; leave a socket or preset out of `allow` instead";
     node.parse(|text| match text.parse()? {
-        Entry::Network(spelling) => Rule::spelled(spelling, Side::Deny, Origin::File),
+        AllowLine::Network(spec) => Rule::from_spec(spec, Side::Deny, Origin::File),
         _ => Err(Invalid(cause.into())),
     })
 }
 
 fn host_rule(node: &Node, keys: InlineKeys, payload: Option<Box<Payload>>, origin: Origin) -> Decoded<Rule> {
     let (destination, addresses, check) = keys;
-    let mut rule = Rule::spelled(destination, Side::Allow, origin).map_err(|invalid| node.error(invalid))?;
+    let mut rule =
+        Rule::from_spec(destination, Side::Allow, origin).map_err(|invalid| node.error(invalid))?;
     if let Some(credential) = node.get("credential").filter(|_| rule.ports == [80]) {
         return Err(credential.error("a credential is sent over verified TLS only, and port 80 has none"));
     }

@@ -26,15 +26,15 @@ const TOOL: Decoder<Tool> = mapping! {
 };
 
 const BINDINGS: Decoder<BTreeMap<String, Binding>> = Decoder::new(
-    |node, context| node.map(|name, node| Ok((name.parse(word)?, BINDING.decode(node, context)?))),
+    |node, context| node.map(|name, node| Ok((name.parse(one_line)?, BINDING.decode(node, context)?))),
     || BINDING.shape.map_schema(),
 );
 
 const BINDING: Decoder<Binding> = mapping! {
-    context: optional(WORD) => "A key given with --context",
+    context: optional(TEXT) => "A key given with --context",
     from: optional(LISTED_TOOL) => "The tool whose earlier result holds the value",
     field: optional(FIELD_PATH) => "The field of that result",
-    key: optional(WORD) => "The argument that both calls must share",
+    key: optional(TEXT) => "The argument that both calls must share",
     |node| match context {
         Some(key) if node.entries()?.len() == 1 => Ok(Binding::Context(key)),
         Some(_) => Err(node.error("bind to either `context`, or `from`, `field` and `key`")),
@@ -67,18 +67,18 @@ pub(super) const OUTPUT: Decoder<Output> = mapping! {
 
 const IMAGES: Decoder<BTreeMap<String, String>> = Decoder::new(
     |node, _| node.map(|from, to| Ok((from.parse(url_prefix)?, to.parse(url_prefix)?))),
-    || WORD.shape.map_schema(),
+    || TEXT.shape.map_schema(),
 );
 
 /// Tools with their settings, or a list of names.
 fn tools(node: &Node, context: Context) -> Decoded<BTreeMap<String, Tool>> {
     if let Value::List(names) = &node.value {
-        return names.iter().map(|name| Ok((name.parse(word)?, Tool::default()))).collect();
+        return names.iter().map(|name| Ok((name.parse(one_line)?, Tool::default()))).collect();
     }
     let tools: &Vec<&str> = &node.map(|name, _| name.text())?;
-    node.map(|name, node| Ok((name.parse(word)?, TOOL.decode(node, Context { tools, ..context })?)))
+    node.map(|name, node| Ok((name.parse(one_line)?, TOOL.decode(node, Context { tools, ..context })?)))
 }
 
 fn listed_tool(node: &Node, Context { tools, .. }: Context) -> Decoded<String> {
-    node.parse(|name| if tools.contains(&name) { word(name) } else { Err(unknown("tool", name, tools)) })
+    node.parse(|name| if tools.contains(&name) { one_line(name) } else { Err(unknown("tool", name, tools)) })
 }

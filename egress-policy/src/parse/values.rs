@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::decode::{Context, Decoded, Decoder};
 use crate::address::parse_net;
 use crate::error::{Invalid, choose, quote};
-use crate::spelling::{Spelling, port, protocols, socket_path, target};
+use crate::syntax::{TargetSpec, port, protocols, socket_path, target};
 use crate::units::end_of_day;
 use crate::yaml::Node;
 use crate::*;
@@ -33,8 +33,8 @@ macro_rules! choices {
 }
 
 scalars! {
-    WORD: String = word;
-    USER: String = word, {"type": ["string", "integer"]};
+    TEXT: String = one_line;
+    USER: String = one_line, {"type": ["string", "integer"]};
     FLAG: bool = flag, {"type": "boolean"};
     COUNT: u64 = count, {"type": "integer", "minimum": 0};
     DAYS: u32 = count, {"type": "integer", "minimum": 1};
@@ -43,7 +43,7 @@ scalars! {
     PROTOCOLS: &[Protocol] = protocols, {"enum": ["tcp", "udp", "both"]};
     PRESET: &Preset = Preset::named, {"enum": Vec::from_iter(PRESETS.iter().map(|preset| preset.name))};
     DATE: (String, u64) = |text| Ok((text.into(), end_of_day(text)?));
-    PARAGRAPH: String = |text| word(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+    PARAGRAPH: String = |text| one_line(&text.split_whitespace().collect::<Vec<_>>().join(" "));
     HEADER_NAME: String = |text| Ok(token("a header", text, b"-_")?.to_ascii_lowercase());
     ENV_NAME: String = |text| token("an environment variable", text, b"_");
     FIELD_PATH: String = field_path;
@@ -53,7 +53,7 @@ scalars! {
     HOST_PATTERN: HostPattern = HostPattern::parse;
     WEB_HOST: HostPattern = web_host;
     TARGET: Target = target;
-    TARGET_AND_PORTS: Spelling = str::parse;
+    TARGET_AND_PORTS: TargetSpec = str::parse;
     LISTEN_ADDRESS: SocketAddr = listen_address;
     WEBHOOK_URL: String = webhook_url;
     PROXY_URL: (String, u16) = proxy_url;
@@ -77,7 +77,7 @@ pub(super) fn string_schema() -> Json {
 }
 
 fn path(node: &Node, context: Context) -> Decoded<PathBuf> {
-    let path = node.parse(word)?;
+    let path = node.parse(one_line)?;
     if path.starts_with(['~', '$']) {
         return Err(node.error(format!("{} is not expanded; write the path in full", quote(&path))));
     }
@@ -86,7 +86,7 @@ fn path(node: &Node, context: Context) -> Decoded<PathBuf> {
 }
 
 /// Any text that is not empty and is safe to print.
-pub(super) fn word(text: &str) -> Result<String, Invalid> {
+pub(super) fn one_line(text: &str) -> Result<String, Invalid> {
     if text.is_empty() || text.contains(char::is_control) {
         return Err(Invalid(format!("{} should be one line of text", quote(text))));
     }
@@ -120,13 +120,13 @@ fn field_path(text: &str) -> Result<String, Invalid> {
     if text.split('.').any(str::is_empty) {
         return Err(Invalid(format!("{} is not a field, like `body` or `comment.text`", quote(text))));
     }
-    word(text)
+    one_line(text)
 }
 
 /// A name or wildcard, which may be pasted as a URL.
 fn web_host(text: &str) -> Result<HostPattern, Invalid> {
-    let Spelling { target, ports, .. } = text.parse()?;
-    target.check()?;
+    let TargetSpec { target, ports, .. } = text.parse()?;
+    target.check_allowable()?;
     match (target, &ports[..]) {
         (Target::Host(pattern), [] | [80 | 443]) => Ok(pattern),
         _ => Err(Invalid(format!("{} should be a host name or a wildcard, with no port", quote(text)))),
@@ -145,7 +145,7 @@ pub(super) fn url_prefix(text: &str) -> Result<String, Invalid> {
         let cause = "should be a URL prefix that ends in a slash, like https://images.example.com/logos/";
         return Err(Invalid(format!("{} {cause}", quote(text))));
     }
-    word(text)
+    one_line(text)
 }
 
 /// The URL is often the secret, so the error does not quote it.
@@ -167,7 +167,7 @@ fn proxy_url(text: &str) -> Result<(String, u16), Invalid> {
     if text.split_once("://").is_some_and(|(scheme, _)| !scheme.eq_ignore_ascii_case("http")) {
         return Err(invalid());
     }
-    let Spelling { target, ports, .. } = text.parse()?;
+    let TargetSpec { target, ports, .. } = text.parse()?;
     match (&target, &ports[..]) {
         (Target::Host(HostPattern::Below(_)), _) => Err(invalid()),
         (Target::Net(net), _) if net.prefix_len() < net.max_prefix_len() => Err(invalid()),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::payload::source_host;
+use super::payload::shown_by_host;
 use crate::address::is_public;
 use crate::agent::{Agent, Mode};
 use crate::budget::{Limit, OnExceed};
@@ -13,7 +13,7 @@ use crate::policy::Policy;
 use crate::presets::{MODEL_HOSTS, is_model_host};
 use crate::rule::{Origin, Rule, Target};
 use crate::settings::Secret;
-use crate::spelling::HTTPS_PORT;
+use crate::syntax::HTTPS_PORT;
 use crate::verdict::is_known_not_http;
 
 pub(super) fn agent(agent: &Agent) -> Vec<String> {
@@ -21,9 +21,9 @@ pub(super) fn agent(agent: &Agent) -> Vec<String> {
     if agent.mode() == Mode::Observe {
         warnings.push("`mode: observe` lets through what its rules would deny".into());
     }
-    warnings.extend(agent.allow_rules().filter_map(Rule::breadth));
-    warnings.extend(agent.allow_rules().filter_map(|rule| outranked(agent, rule)));
-    warnings.extend(agent.allow_rules().filter_map(|rule| unreadable(agent, rule)));
+    warnings.extend(agent.allow_rules().filter_map(Rule::too_broad_warning));
+    warnings.extend(agent.allow_rules().filter_map(|rule| overridden_wildcard(agent, rule)));
+    warnings.extend(agent.allow_rules().filter_map(|rule| inspected_non_http(agent, rule)));
     warnings.extend(agent.allow_rules().filter_map(|rule| registry(agent, rule)));
     warnings.extend(ranges_beside_names(agent));
     warnings.extend(models_without_classes(agent));
@@ -57,7 +57,8 @@ pub(super) fn daemon(policy: &Policy, classes: &[DataClass]) -> Vec<String> {
         warnings.push("whoever reads the policy gets its `routing_key`; use `routing_key_file`".into());
     }
     for class in classes {
-        for source in class.shown_by.iter().filter(|source| !policy.agents().any(|agent| sees(agent, source)))
+        for source in
+            class.shown_by.iter().filter(|source| !policy.agents().any(|agent| can_read_from(agent, source)))
         {
             warnings.push(format!(
                 "data class {}: `{source}` is no agent's tool and no rule allows it, so nothing is noted from it",
@@ -74,18 +75,18 @@ pub(super) fn with_exception(rule: &Rule) -> String {
 }
 
 /// Whether the agent can read from this tool or host.
-fn sees(agent: &Agent, source: &str) -> bool {
-    agent.tools().contains_key(source) || source_host(source).is_ok_and(|host| agent.reaches(&host.pattern))
+fn can_read_from(agent: &Agent, source: &str) -> bool {
+    agent.tools().contains_key(source) || shown_by_host(source).is_ok_and(|host| agent.reaches(&host.pattern))
 }
 
 fn registry(agent: &Agent, rule: &Rule) -> Option<String> {
-    (rule.is_own() && rule.exception.is_none() && agent.names_registry(rule)).then(|| {
+    (rule.is_exact_in_file() && rule.exception.is_none() && agent.is_registry_rule(rule)).then(|| {
         format!("`{}` is a package registry, so give it an exception: {}", rule.target, with_exception(rule))
     })
 }
 
 /// A rule that is inspected by default, on a port where clients speak neither TLS with HTTP nor plain HTTP.
-fn unreadable(agent: &Agent, rule: &Rule) -> Option<String> {
+fn inspected_non_http(agent: &Agent, rule: &Rule) -> Option<String> {
     let is_refused = |&(port, protocol): &(u16, Protocol)| {
         let decides = || agent.rule_for(&rule.target, port, protocol).is_some_and(|best| *best == *rule);
         is_known_not_http(port) && agent.check_of(rule, port, protocol) == Check::Payload && decides()
@@ -93,16 +94,18 @@ fn unreadable(agent: &Agent, rule: &Rule) -> Option<String> {
     let (port, _) =
         rule.ports().find(is_refused).filter(|_| rule.check.is_none() && rule.scheme.is_none())?;
     let target = &rule.target;
-    let first = if agent.must_note(target, port) { "give `shown_by` only the web port, and " } else { "" };
+    let first =
+        if agent.must_track_values(target, port) { "give `shown_by` only the web port, and " } else { "" };
     Some(format!(
         "`{rule}` is inspected, so all but HTTP is refused on port {port}; \
          {first}write it as {{host: \"{target}:{port}\", check: address}}"
     ))
 }
 
-/// An inspected model that may not be sent what the agent is shown, though a model gets all that it reads.
+/// Inspected model hosts whose `may_carry` lacks a class that the agent is shown. An agent sends its model all
+/// that it reads, so every later request would be refused.
 fn models_without_classes(agent: &Agent) -> Vec<String> {
-    let is_shown = |class: &&DataClass| class.shown_by.iter().any(|source| sees(agent, source));
+    let is_shown = |class: &&DataClass| class.shown_by.iter().any(|source| can_read_from(agent, source));
     let shown: Vec<&str> = agent.data_classes().iter().filter(is_shown).map(|class| &*class.name).collect();
     if shown.is_empty() {
         return Vec::new();
@@ -137,8 +140,8 @@ fn checks<'a>(agent: &'a Agent, rule: &'a Rule) -> impl Iterator<Item = Check> +
     rule.ports().map(|(port, protocol)| agent.check_of(rule, port, protocol))
 }
 
-/// A wildcard under a wider one that looks deeper.
-fn outranked(agent: &Agent, rule: &Rule) -> Option<String> {
+/// A wildcard that never decides, because a wider one has a deeper check.
+fn overridden_wildcard(agent: &Agent, rule: &Rule) -> Option<String> {
     let wider =
         rule.is_wildcard().then(|| agent.0.allow.covering(&rule.target))?.into_iter().find(|wider| {
             rule.ports().any(|(port, protocol)| {
@@ -151,7 +154,7 @@ fn outranked(agent: &Agent, rule: &Rule) -> Option<String> {
     ))
 }
 
-/// A range on the same port as a checked name, whose servers it may hold.
+/// A public range on the same port as a checked name. It may contain that name's servers, and reach them unchecked.
 fn ranges_beside_names(agent: &Agent) -> Vec<String> {
     let mut checked = BTreeMap::new();
     for rule in agent.allow_rules() {

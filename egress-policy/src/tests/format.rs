@@ -35,6 +35,13 @@ fn every_key_is_read() {
     assert!(!proxy.bypasses(Some(&name("corp.example")), Some(ip("203.0.113.7"))));
 }
 
+/// Records and accepted policies cite hashes, so an upgrade must not change the hash of the same text.
+#[test]
+fn the_hash_of_a_policy_with_every_kind_of_key_is_stable() {
+    let hash = "3a0feb0176b1618cfb0366cb50eed9c69af73dd7e3d73396c23ef1f02f3476d3";
+    assert_eq!(parse(COMPLETE).unwrap().hash(), hash);
+}
+
 #[test]
 fn the_example_policy_is_valid_and_draws_no_warning() {
     let policy = Policy::parse("policy.yaml", include_str!("../../../policy.yaml")).unwrap();
@@ -63,7 +70,7 @@ fn anchors_and_merge_keys_share_settings() {
 }
 
 #[test]
-fn an_error_gives_the_file_the_line_and_the_mend() {
+fn an_error_gives_the_file_the_line_and_the_fix() {
     let head = "version: 1\nagents:\n  a:\n    allow:\n      - ok.example\n";
     for (tail, line, cause) in [
         ("    netwrok: host", 6, "unknown key `netwrok`; did you mean `network`?"),

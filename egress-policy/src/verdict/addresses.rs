@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::Verdict;
-use super::names::lasts;
-use crate::address::{SEALED, opens};
+use super::PermitResult;
+use super::names::expiry_or_max;
+use crate::address::{RESTRICTED, opens};
 use crate::agent::Agent;
 use crate::decision::{Check, Protocol, Reason};
 use crate::permit::{Permit, Refusal};
 use crate::rule::{Rule, Target};
-use crate::spelling::suggest;
+use crate::syntax::suggest;
 
 /// One entry of a longest-prefix table. An IPv6 entry says nothing about IPv4 or IPv4-mapped
 /// addresses, and an address that no entry holds is denied.
@@ -36,23 +36,23 @@ impl Agent {
             edges.extend(rule.ports().map(|port| (port, net)));
         }
         // The verdict can change only where some range begins or ends.
-        let others = self.0.deny.nets().chain(self.0.claims.nets()).map(|(net, _)| net);
-        for net in others.chain(SEALED) {
+        let others = self.0.deny.nets().chain(self.0.by_addresses.nets()).map(|(net, _)| net);
+        for net in others.chain(RESTRICTED) {
             let around = self.0.allow.by_net(net).filter(|(_, rule)| rule.is_live(now));
             edges.extend(around.flat_map(|(_, rule)| rule.ports()).map(|port| (port, net)));
         }
         edges.into_iter().map(|((port, protocol), net)| self.range(net, port, protocol, now)).collect()
     }
 
-    /// What the rules that hold all of `net` make of it.
+    /// The table entry for `net`, from the rules whose range contains all of it.
     pub(crate) fn range(&self, net: IpNet, port: u16, protocol: Protocol, now: u64) -> Range {
         let permit = self.judge_net(net, port, protocol, now).ok();
-        let permit = permit.map(|permit| self.deepen(permit, net, port, protocol, now));
+        let permit = permit.map(|permit| self.raise_check(permit, net, port, protocol, now));
         let (verdict, until) = permit.map_or((None, None), |permit| (Some(permit.check), permit.until));
         Range { net, port, protocol, verdict, until }
     }
 
-    pub(super) fn judge_address(&self, ip: IpAddr, port: u16, protocol: Protocol, now: u64) -> Verdict {
+    pub(super) fn judge_address(&self, ip: IpAddr, port: u16, protocol: Protocol, now: u64) -> PermitResult {
         self.judge_net(ip.into(), port, protocol, now).map_err(|refusal| {
             let target = Target::of_address(ip);
             let helps = refusal.reason != Reason::DenyRule;
@@ -60,9 +60,9 @@ impl Agent {
         })
     }
 
-    /// Raises a permit to the check of a name rule whose `addresses` hold `net`. Such a claim
-    /// sends an allowed flow through the gateway, and never allows one.
-    pub(super) fn deepen(
+    /// Raises a permit to the check of a name rule whose `addresses` hold `net`. `addresses` can
+    /// send an allowed flow through the gateway, but never allows a flow by itself.
+    pub(super) fn raise_check(
         &self,
         permit: Permit,
         net: IpNet,
@@ -70,22 +70,23 @@ impl Agent {
         protocol: Protocol,
         now: u64,
     ) -> Permit {
-        let claims = self.0.claims.by_net(net).map(|(_, rule)| rule);
-        // The end of an exception must not leave the name's servers to a range, unchecked.
-        let claims =
-            claims.filter(|rule| rule.covers(port, protocol) && (rule.is_standing() || rule.is_live(now)));
-        let check = claims.map(|rule| self.check_of(rule, port, protocol)).fold(permit.check, Check::max);
+        let by_addresses = self.0.by_addresses.by_net(net).map(|(_, rule)| rule);
+        // An expired rule of the file still counts, or a range would reach that name's servers unchecked.
+        let by_addresses = by_addresses
+            .filter(|rule| rule.covers(port, protocol) && (rule.is_from_file() || rule.is_live(now)));
+        let check =
+            by_addresses.map(|rule| self.check_of(rule, port, protocol)).fold(permit.check, Check::max);
         Permit { check, ..permit }
     }
 
     /// The verdict of the rules that hold all of `net`.
-    fn judge_net(&self, net: IpNet, port: u16, protocol: Protocol, now: u64) -> Verdict {
+    fn judge_net(&self, net: IpNet, port: u16, protocol: Protocol, now: u64) -> PermitResult {
         if let Some((_, rule)) = self.0.deny.by_net(net).find(|(_, rule)| rule.covers(port, protocol)) {
             return Err(Refusal::by(Reason::DenyRule, rule));
         }
         let rules = || self.0.allow.by_net(net).filter(|(range, _)| opens(*range, net)).map(|(_, rule)| rule);
         let on_port = || rules().filter(|rule: &&Arc<Rule>| rule.covers(port, protocol));
-        match on_port().min_by_key(|rule| Reverse(lasts(rule.until()))) {
+        match on_port().min_by_key(|rule| Reverse(expiry_or_max(rule.until()))) {
             Some(rule) if rule.is_live(now) => Ok(self.permit(rule, None, port, protocol)),
             Some(rule) => Err(Refusal::by(Reason::Expired, rule)),
             None if rules().any(|rule| rule.is_live(now)) => Err(Reason::PortNotAllowed.into()),

@@ -1,8 +1,8 @@
-//! The guard on answers: whoever runs a name's DNS must not be able to point it inward.
+//! The guard on answers: whoever runs a name's DNS must not be able to point it at a private address.
 
 use std::net::IpAddr;
 
-use crate::address::{embedded, is_private, is_public, is_sealed, opens};
+use crate::address::{embedded, is_private, is_public, is_restricted, opens};
 use crate::agent::{Agent, Mode};
 use crate::decision::Reason;
 use crate::host::HostName;
@@ -36,36 +36,38 @@ impl Agent {
             return Ok(());
         }
         // Where no rule matches, every connection is recorded as `would_deny`, so nothing opens silently.
-        let learnable = match source {
+        let passes_when_observing = match source {
             Source::Dns => is_private(ip),
-            Source::HostsFile => ip.is_loopback() || !is_sealed(ip),
+            Source::HostsFile => ip.is_loopback() || !is_restricted(ip),
             Source::DnsOwnAddress => false,
         };
         match rules().next() {
-            None if observing && learnable => Ok(()),
+            None if observing && passes_when_observing => Ok(()),
             None => Err(Reason::PrivateAddress.into()),
             Some(rule) => Err(Refusal::by(Reason::PrivateAddress, rule)),
         }
     }
 
-    /// Whether the `addresses` of one of the name's rules hold this one. A flag or grant that names the
+    /// Whether the `addresses` of one of the name's rules hold `ip`. A flag or grant that names the
     /// host renews an expired rule, with its `addresses`.
     pub(super) fn lists_address(&self, host: &HostName, ip: IpAddr, now: u64) -> bool {
         let is_renewed = || {
-            self.rules_for(host).any(|rule| !rule.is_standing() && !rule.is_wildcard() && rule.is_live(now))
+            self.rules_for(host).any(|rule| !rule.is_from_file() && !rule.is_wildcard() && rule.is_live(now))
         };
-        let lists = |rule: &Rule| forms(ip).any(|ip| rule.addresses.iter().any(|net| opens(*net, ip.into())));
+        let lists = |rule: &Rule| {
+            with_embedded_ipv4(ip).any(|ip| rule.addresses.iter().any(|net| opens(*net, ip.into())))
+        };
         self.rules_for(host)
-            .any(|rule| lists(rule) && (rule.is_live(now) || rule.is_standing() && is_renewed()))
+            .any(|rule| lists(rule) && (rule.is_live(now) || rule.is_from_file() && is_renewed()))
     }
 
     /// The refusal of a denied range that holds the address, or the IPv4 address inside it.
     pub(super) fn denied_answer(&self, ip: IpAddr, applies: impl Fn(&Rule) -> bool) -> Option<Refusal> {
-        let mut rules = forms(ip).flat_map(|ip| self.0.deny.by_net(ip.into()));
+        let mut rules = with_embedded_ipv4(ip).flat_map(|ip| self.0.deny.by_net(ip.into()));
         rules.find(|(_, rule)| applies(rule)).map(|(_, rule)| Refusal::by(Reason::DenyRule, rule))
     }
 }
 
-fn forms(ip: IpAddr) -> impl Iterator<Item = IpAddr> {
+fn with_embedded_ipv4(ip: IpAddr) -> impl Iterator<Item = IpAddr> {
     [Some(ip), embedded(ip)].into_iter().flatten()
 }

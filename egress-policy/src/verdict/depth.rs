@@ -4,9 +4,9 @@ use crate::agent::Agent;
 use crate::decision::{Check, Protocol};
 use crate::error::Invalid;
 use crate::host::HostPattern;
-use crate::payload::{DataClass, SourceHost};
+use crate::payload::{DataClass, ShownByHost};
 use crate::rule::{Rule, Scheme, Target};
-use crate::spelling::{HTTPS_PORT, WEB_PORTS};
+use crate::syntax::{HTTPS_PORT, WEB_PORTS};
 
 impl Agent {
     /// How deep one of this agent's rules looks on one of its ports. Under a wildcard, a host in
@@ -21,19 +21,20 @@ impl Agent {
         let inspects = |rule: &Rule| {
             rule.ports().any(|(port, protocol)| self.check_of(rule, port, protocol) == Check::Payload)
         };
-        self.allow_rules().any(inspects) || self.sources().any(|(_, source)| self.reaches(&source.pattern))
+        self.allow_rules().any(inspects)
+            || self.shown_by_hosts().any(|(_, source)| self.reaches(&source.pattern))
     }
 
     /// How deep `rule` looks into `target`, which is all or part of what the rule allows.
     pub(crate) fn check_at(&self, target: &Target, rule: &Rule, port: u16, protocol: Protocol) -> Check {
-        let must_note = |source: &SourceHost| rule.chosen_check().is_none() || source.has_port(port);
-        if protocol == Protocol::Tcp && self.sources_over(target).any(must_note) {
+        let must_track_values = |source: &ShownByHost| rule.chosen_check().is_none() || source.has_port(port);
+        if protocol == Protocol::Tcp && self.shown_by_hosts_covering(target).any(must_track_values) {
             return Check::Payload;
         }
-        self.check_without_sources(rule, port, protocol)
+        self.check_without_shown_by(rule, port, protocol)
     }
 
-    pub(super) fn check_without_sources(&self, rule: &Rule, port: u16, protocol: Protocol) -> Check {
+    pub(super) fn check_without_shown_by(&self, rule: &Rule, port: u16, protocol: Protocol) -> Check {
         match (&rule.target, protocol, rule.chosen_check()) {
             (Target::Net(_) | Target::Localhost, ..) | (_, Protocol::Udp, _) => Check::Address,
             (.., Some(check)) => check,
@@ -48,19 +49,22 @@ impl Agent {
     }
 
     /// Each host in a `shown_by`, with its class.
-    pub(crate) fn sources(&self) -> impl Iterator<Item = (&DataClass, &SourceHost)> {
+    pub(crate) fn shown_by_hosts(&self) -> impl Iterator<Item = (&DataClass, &ShownByHost)> {
         self.data_classes().iter().flat_map(|class| class.hosts.iter().map(move |source| (class, source)))
     }
 
     /// The hosts in a `shown_by` that match all of `target`.
-    pub(super) fn sources_over<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a SourceHost> {
-        let sources = self.sources().map(|(_, source)| source);
+    pub(super) fn shown_by_hosts_covering<'a>(
+        &'a self,
+        target: &'a Target,
+    ) -> impl Iterator<Item = &'a ShownByHost> {
+        let sources = self.shown_by_hosts().map(|(_, source)| source);
         sources.filter(move |source| matches!(target, Target::Host(hosts) if source.pattern.covers(hosts)))
     }
 
-    /// Whether all that `target` sends from this port has to be noted, so that UDP cannot be allowed there.
-    pub(crate) fn must_note(&self, target: &Target, port: u16) -> bool {
-        self.sources_over(target).any(|source| source.has_port(port))
+    /// Whether `shown_by` lists `target` on this port. Its responses must then be inspected, which rules out UDP.
+    pub(crate) fn must_track_values(&self, target: &Target, port: u16) -> bool {
+        self.shown_by_hosts_covering(target).any(|source| source.has_port(port))
     }
 
     /// Whether an `allow` rule matches any of these names.
@@ -69,14 +73,14 @@ impl Agent {
     }
 
     /// Refuses an `allow` rule of this agent that asks to reach a host in `shown_by` uninspected.
-    pub(crate) fn keeps_sources_inspected(&self, rule: &Rule) -> Result<(), Invalid> {
+    pub(crate) fn check_shown_by_inspected(&self, rule: &Rule) -> Result<(), Invalid> {
         let Target::Host(hosts) = &rule.target else { return Ok(()) };
         let is_uninspected = |&(port, protocol): &(u16, Protocol)| match protocol {
             Protocol::Tcp => rule.chosen_check().is_some_and(|check| check < Check::Payload),
             // QUIC is refused instead, and the client falls back to TCP.
             Protocol::Udp => port != HTTPS_PORT,
         };
-        for (class, source) in self.sources().filter(|(_, source)| source.pattern.overlaps(hosts)) {
+        for (class, source) in self.shown_by_hosts().filter(|(_, source)| source.pattern.overlaps(hosts)) {
             let target = Target::Host(source.pattern.clone());
             let reaches = |(port, protocol)| {
                 let decides = || self.rule_for(&target, port, protocol).is_some_and(|best| *best == *rule);

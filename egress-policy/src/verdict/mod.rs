@@ -15,14 +15,14 @@ pub use addresses::Range;
 pub use answers::Source;
 pub(crate) use suggestions::is_known_not_http;
 
-use crate::address::is_sealed;
+use crate::address::is_restricted;
 use crate::agent::{Agent, Mode};
 use crate::decision::{Check, Protocol, Reason};
 use crate::host::{HostName, HostPattern};
 use crate::permit::{Basis, Permit, Refusal};
 use crate::rule::{Rule, Target};
 
-type Verdict = Result<Permit, Refusal>;
+type PermitResult = Result<Permit, Refusal>;
 
 impl Agent {
     /// Whether the name may be asked upstream: some port is allowed on it.
@@ -55,7 +55,7 @@ impl Agent {
     }
 
     /// The verdict on an address, given the names that the sandbox resolved to it and that
-    /// [`Agent::admit`] let through. The permit has the deepest check that anything claims there.
+    /// [`Agent::admit`] let through. The permit has the deepest check of any rule for that address.
     pub fn connect(
         &self,
         ip: IpAddr,
@@ -69,13 +69,20 @@ impl Agent {
         let judge = |host| self.judge_name_at(host, ip, port, protocol, now);
         let verdicts = names.iter().map(|host| (judge(host), Some(host))).chain([(direct, None)]);
         let (verdict, host) = verdicts
-            .min_by_key(|(verdict, host)| std::cmp::Reverse((weight(verdict, host.is_some()), *host)))
+            .min_by_key(|(verdict, host)| std::cmp::Reverse((verdict_rank(verdict, host.is_some()), *host)))
             .unwrap_or((Err(Reason::AddressNotAllowed.into()), None));
-        let verdict = verdict.map(|permit| self.deepen(permit, ip.into(), port, protocol, now));
+        let verdict = verdict.map(|permit| self.raise_check(permit, ip.into(), port, protocol, now));
         self.observe(verdict, host, Some(ip))
     }
 
-    fn judge_name_at(&self, host: &HostName, ip: IpAddr, port: u16, protocol: Protocol, now: u64) -> Verdict {
+    fn judge_name_at(
+        &self,
+        host: &HostName,
+        ip: IpAddr,
+        port: u16,
+        protocol: Protocol,
+        now: u64,
+    ) -> PermitResult {
         if let Some(refusal) = self.denied_answer(ip, |rule| rule.covers(port, protocol)) {
             return Err(refusal);
         }
@@ -96,14 +103,15 @@ impl Agent {
         }
     }
 
-    /// Lets a refusal pass in observe mode, except toward a registry or the link, or around a check.
-    fn observe(&self, verdict: Verdict, host: Option<&HostName>, ip: Option<IpAddr>) -> Verdict {
+    /// Turns a refusal into a permit in observe mode. Registries, link-local and metadata addresses stay refused,
+    /// and so does QUIC, which would bypass the name check.
+    fn observe(&self, verdict: PermitResult, host: Option<&HostName>, ip: Option<IpAddr>) -> PermitResult {
         verdict.or_else(|refusal| {
-            let holds = self.mode() == Mode::Enforce
+            let stays_refused = self.mode() == Mode::Enforce
                 || refusal.reason == Reason::Quic
                 || host.is_some_and(|host| self.is_registry(host))
-                || ip.is_some_and(|ip| is_sealed(ip) && !ip.is_loopback());
-            if holds {
+                || ip.is_some_and(|ip| is_restricted(ip) && !ip.is_loopback());
+            if stays_refused {
                 return Err(refusal);
             }
             let basis = Basis::Observed(refusal);
@@ -113,18 +121,18 @@ impl Agent {
 }
 
 /// Orders the verdicts on one address: permits by depth, then refusals by how much they explain.
-fn weight(verdict: &Verdict, named: bool) -> (Option<Check>, u64, bool) {
+fn verdict_rank(verdict: &PermitResult, named: bool) -> (Option<Check>, u64, bool) {
     match verdict {
         Ok(permit) => (Some(permit.check), permit.until.unwrap_or(u64::MAX), named),
         Err(refusal) => {
-            let telling = match refusal.reason {
+            let priority = match refusal.reason {
                 Reason::Registry => 4,
                 Reason::Quic => 3,
                 Reason::DenyRule => 2,
                 Reason::Expired => 1,
                 _ => 0,
             };
-            (None, telling, named)
+            (None, priority, named)
         }
     }
 }

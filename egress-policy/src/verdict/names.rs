@@ -3,35 +3,43 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::Verdict;
+use super::PermitResult;
 use crate::address::opens;
 use crate::agent::Agent;
 use crate::decision::{Check, Protocol, Reason};
 use crate::host::{HostName, HostPattern};
 use crate::permit::{Permit, Refusal};
 use crate::rule::{Rule, Target};
-use crate::spelling::HTTPS_PORT;
+use crate::syntax::HTTPS_PORT;
 
 impl Agent {
-    pub(super) fn judge_lookup(&self, host: &HostName, now: u64) -> Verdict {
+    pub(super) fn judge_lookup(&self, host: &HostName, now: u64) -> PermitResult {
         if let Some(rule) = self.0.deny.by_name(host).find(|rule| rule.covers_every_port()) {
             return Err(Refusal::by(Reason::DenyRule, rule));
         }
         let ports = self.listed_ports(host).into_iter();
         ports
             .map(|(port, protocol)| self.judge_name(host, port, protocol, now))
-            .max_by_key(|verdict| verdict.as_ref().ok().map(|permit| (lasts(permit.until), permit.check)))
-            .unwrap_or_else(|| Err(self.unlisted(host, HTTPS_PORT, Protocol::Tcp, now)))
+            .max_by_key(|verdict| {
+                verdict.as_ref().ok().map(|permit| (expiry_or_max(permit.until), permit.check))
+            })
+            .unwrap_or_else(|| Err(self.no_rule_refusal(host, HTTPS_PORT, Protocol::Tcp, now)))
     }
 
-    pub(super) fn judge_name(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Verdict {
+    pub(super) fn judge_name(
+        &self,
+        host: &HostName,
+        port: u16,
+        protocol: Protocol,
+        now: u64,
+    ) -> PermitResult {
         if let Some(rule) = self.0.deny.by_name(host).find(|rule| rule.covers(port, protocol)) {
             return Err(Refusal::by(Reason::DenyRule, rule));
         }
         let permit = self.best_rule(host, port, protocol, now);
         if protocol == Protocol::Udp {
             let target = Target::Host(HostPattern::Exact(host.clone()));
-            if let Some(refusal) = self.udp_around_inspection(&target, port) {
+            if let Some(refusal) = self.udp_bypass_refusal(&target, port) {
                 return Err(refusal);
             }
             // QUIC is refused unless a rule asks for it.
@@ -42,10 +50,10 @@ impl Agent {
                 return Err(Refusal { rule: tcp.rule().map(str::to_owned), ..Reason::Quic.into() });
             }
         }
-        permit.ok_or_else(|| self.unlisted(host, port, protocol, now))
+        permit.ok_or_else(|| self.no_rule_refusal(host, port, protocol, now))
     }
 
-    /// The `allow` rules that can speak for a name, most specific first.
+    /// The `allow` rules that apply to a name, most specific first.
     pub(super) fn rules_for<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = &'a Arc<Rule>> + Clone {
         self.0.allow.by_name(host).filter(|rule| !(rule.is_wildcard() && self.is_registry(host)))
     }
@@ -57,53 +65,57 @@ impl Agent {
         ports
     }
 
-    /// The `allow` rules that speak for all of `target`, expired or not.
-    pub(crate) fn rules_over<'a>(
+    /// The `allow` rules that apply to all of `target`, expired or not.
+    pub(crate) fn rules_covering<'a>(
         &'a self,
         target: &'a Target,
     ) -> impl Iterator<Item = &'a Arc<Rule>> + Clone {
-        let speaks = move |rule: &&Arc<Rule>| match (target, &rule.target) {
+        let applies = move |rule: &&Arc<Rule>| match (target, &rule.target) {
             (Target::Net(net), Target::Net(range)) => opens(*range, *net),
             (Target::Host(HostPattern::Exact(name)), _) => !rule.is_wildcard() || !self.is_registry(name),
             _ => true,
         };
-        self.0.allow.covering(target).into_iter().filter(speaks)
+        self.0.allow.covering(target).into_iter().filter(applies)
     }
 
-    /// The rule whose terms apply to all of `target` on this port, expired or not.
+    /// The rule whose settings apply to all of `target` on this port, expired or not.
     pub(crate) fn rule_for(&self, target: &Target, port: u16, protocol: Protocol) -> Option<Arc<Rule>> {
-        self.terms(self.rules_over(target).filter(|rule| rule.covers(port, protocol)), port, protocol)
+        self.effective_rule(
+            self.rules_covering(target).filter(|rule| rule.covers(port, protocol)),
+            port,
+            protocol,
+        )
     }
 
     /// The refusal of UDP that would go around inspection. The rule for TCP counts even when it has
     /// expired or is denied, so that closing TCP never opens QUIC.
-    pub(crate) fn udp_around_inspection(&self, target: &Target, port: u16) -> Option<Refusal> {
+    pub(crate) fn udp_bypass_refusal(&self, target: &Target, port: u16) -> Option<Refusal> {
         if port != HTTPS_PORT {
-            return self.must_note(target, port).then(|| Reason::Uninspectable.into());
+            return self.must_track_values(target, port).then(|| Reason::Uninspectable.into());
         }
         match self.rule_for(target, port, Protocol::Tcp) {
             Some(rule) if self.check_at(target, &rule, port, Protocol::Tcp) == Check::Payload => {
                 Some(Refusal::by(Reason::Quic, &rule))
             }
-            _ => self.must_note(target, port).then(|| Reason::Quic.into()),
+            _ => self.must_track_values(target, port).then(|| Reason::Quic.into()),
         }
     }
 
     fn best_rule(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Option<Permit> {
-        // A rule of the file still sets the terms once it has expired, so that no expiry lowers a check.
+        // A rule of the file still gives the settings once it has expired, so that no expiry lowers a check.
         let counts =
-            |rule: &&Arc<Rule>| rule.covers(port, protocol) && (rule.is_standing() || rule.is_live(now));
+            |rule: &&Arc<Rule>| rule.covers(port, protocol) && (rule.is_from_file() || rule.is_live(now));
         let rules = self.rules_for(host).filter(counts);
-        let terms = self.terms(rules.clone(), port, protocol)?;
+        let terms = self.effective_rule(rules.clone(), port, protocol)?;
         let permit = self.permit(&terms, Some(host), port, protocol);
-        if terms.is_own() || terms.asks_for_payload() {
-            // Only a flag or a grant that names the host again renews it.
+        if terms.is_exact_in_file() || terms.asks_for_payload() {
+            // Only a flag or a grant that names the same host renews an expired rule.
             let renews = |rule: &&Arc<Rule>| {
-                !rule.is_standing() && (!rule.is_wildcard() || rule.target == terms.target)
+                !rule.is_from_file() && (!rule.is_wildcard() || rule.target == terms.target)
             };
             let ends = rules.filter(renews).map(|rule| rule.until()).chain([terms.until()]);
-            let until = ends.max_by_key(|until| lasts(*until))?;
-            return (now < lasts(until)).then_some(Permit { until, ..permit });
+            let until = ends.max_by_key(|until| expiry_or_max(*until))?;
+            return (now < expiry_or_max(until)).then_some(Permit { until, ..permit });
         }
         if terms.is_live(now) {
             return Some(permit);
@@ -115,15 +127,15 @@ impl Agent {
     }
 
     /// The best of the rules that match. Unless it is the file's own rule for the name, it takes on the
-    /// payload limits of the others, so that a key on one rule never sheds the keys of another.
-    fn terms<'a>(
+    /// payload limits of the others, so that adding a key to one rule never removes another's limits.
+    fn effective_rule<'a>(
         &self,
         rules: impl Iterator<Item = &'a Arc<Rule>> + Clone,
         port: u16,
         protocol: Protocol,
     ) -> Option<Arc<Rule>> {
         let best = rules.clone().max_by_key(|rule| self.rank(rule, port, protocol))?;
-        if best.is_own() || !best.asks_for_payload() {
+        if best.is_exact_in_file() || !best.asks_for_payload() {
             return Some(best.clone());
         }
         let mut others: Vec<_> =
@@ -132,21 +144,30 @@ impl Agent {
         Some(others.into_iter().fold(best.clone(), |terms, other| Arc::new(terms.limited_by(other))))
     }
 
-    /// Orders matching rules. After the file's own rule for the name, none lowers another's check, none that
-    /// is inspected only by default displaces one with payload keys, and no flag or grant displaces the file.
+    /// Orders matching rules; the highest decides. First comes the file's rule for the exact name, then the
+    /// deepest check, then an explicit `check: payload`, then the file before flags and grants, then the most
+    /// specific. So a wider rule's check is never lowered except by an exact name.
     fn rank(&self, rule: &Rule, port: u16, protocol: Protocol) -> impl Ord + use<> {
-        let own = rule.is_own().then(|| rule.chosen_check().is_some());
-        let check = self.check_without_sources(rule, port, protocol);
+        let own = rule.is_exact_in_file().then(|| rule.chosen_check().is_some());
+        let check = self.check_without_shown_by(rule, port, protocol);
         let specificity = match &rule.target {
             Target::Host(HostPattern::Below(base)) => base.as_str().len(),
             _ => usize::MAX,
         };
         let has_keys = rule.payload.is_some();
-        (own, check, rule.asks_for_payload(), rule.is_standing(), specificity, has_keys, lasts(rule.until()))
+        (
+            own,
+            check,
+            rule.asks_for_payload(),
+            rule.is_from_file(),
+            specificity,
+            has_keys,
+            expiry_or_max(rule.until()),
+        )
     }
 
     /// Explains why no rule allows the name on this port.
-    fn unlisted(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Refusal {
+    fn no_rule_refusal(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Refusal {
         let expired = self.rules_for(host).find(|rule| rule.covers(port, protocol) && !rule.is_live(now));
         let refusal = match expired {
             Some(rule) => Refusal::by(Reason::Expired, rule),
@@ -158,6 +179,6 @@ impl Agent {
     }
 }
 
-pub(super) fn lasts(until: Option<u64>) -> u64 {
+pub(super) fn expiry_or_max(until: Option<u64>) -> u64 {
     until.unwrap_or(u64::MAX)
 }

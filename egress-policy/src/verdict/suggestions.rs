@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 
-use crate::address::{STAND_INS, is_public, is_sealed};
+use crate::address::{STAND_INS, is_public, is_restricted};
 use crate::agent::Agent;
 use crate::decision::Protocol;
 use crate::host::{HostName, HostPattern};
 use crate::rule::Target;
-use crate::spelling::{SSH_PORT, suggest};
+use crate::syntax::{SSH_PORT, suggest};
 
 impl Agent {
     /// The `allow` rule that opens a port of a name, which may resolve to these non-public addresses.
-    /// There is none where a `deny` rule wins, or where no rule could carry what is spoken there.
+    /// There is none where a `deny` rule wins, or where the port must be inspected and does not speak HTTP.
     pub fn suggest(
         &self,
         host: &HostName,
@@ -22,12 +22,13 @@ impl Agent {
         let target = Target::Host(HostPattern::Exact(host.clone()));
         let is_opaque = protocol == Protocol::Udp || is_known_not_http(port);
         if self.0.deny.by_name(host).any(|rule| rule.covers(port, protocol))
-            || is_opaque && self.must_note(&target, port)
+            || is_opaque && self.must_track_values(&target, port)
         {
             return None;
         }
         let line = suggest(&target, port, protocol)?;
-        let is_inspected = self.inspects_by_default() || self.sources_over(&target).next().is_some();
+        let is_inspected =
+            self.inspects_by_default() || self.shown_by_hosts_covering(&target).next().is_some();
         let needs_check = is_opaque && is_inspected && protocol == Protocol::Tcp;
         let mut keys = String::new();
         if needs_check {
@@ -44,7 +45,7 @@ impl Agent {
         Some(if keys.is_empty() && !line.starts_with('-') { line } else { format!("{{host: {line}{keys}}}") })
     }
 
-    /// The same for a name that is known to resolve to `ip`.
+    /// [`Agent::suggest`] for a name that is known to resolve to `ip`.
     pub(super) fn suggest_at(
         &self,
         host: &HostName,
@@ -56,7 +57,7 @@ impl Agent {
         // A name on loopback comes from the hosts file, which an exact rule trusts.
         let needs_listing = !(is_public(ip) || ip.is_loopback() || STAND_INS.contains(&ip));
         let is_unlisted = needs_listing && !self.lists_address(host, ip, now);
-        if is_unlisted && is_sealed(ip) {
+        if is_unlisted && is_restricted(ip) {
             return None;
         }
         self.suggest(host, port, protocol, if is_unlisted { std::slice::from_ref(&ip) } else { &[] })

@@ -11,7 +11,7 @@ pub struct PolicyText(String);
 pub struct NewEntry {
     pub item: String,
     pub value: Option<String>,
-    /// Left out between brackets, where lines are not kept.
+    /// Left out in a flow collection (`[...]` or `{...}`), where a comment would swallow the rest of the line.
     pub comment: Option<String>,
 }
 
@@ -28,7 +28,7 @@ impl PolicyText {
     }
 
     /// The text with entries added at `path`, whose last key is made if it is missing. A value that anchors
-    /// share is changed for all who share it, so read the result again. `None` if the layout has no place.
+    /// share is changed for all who share it, so read the result again. `None` if the text cannot take them.
     pub fn with_entries(&self, path: &[&str], entries: &[NewEntry]) -> Option<PolicyText> {
         let Some(first) = entries.first() else { return Some(PolicyText(self.0.clone())) };
         let root = read(&self.0).ok()?;
@@ -115,7 +115,7 @@ impl PolicyText {
             let content = line.trim_start();
             if !content.is_empty() && !content.starts_with('#') {
                 let indent = line.len() - content.len();
-                // A list may be indented as little as its key, and so as the key that follows it.
+                // A list may have the same indent as its key, so at that indent only `-` continues it.
                 if indent < column || indent == column && is_list && !content.starts_with('-') {
                     break;
                 }

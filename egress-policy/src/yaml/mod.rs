@@ -1,4 +1,4 @@
-//! A YAML document as a tree whose nodes can be read as types, and blamed.
+//! A YAML document as a tree whose nodes can be read as types, and whose errors know their line.
 
 mod edit;
 mod reader;
@@ -13,6 +13,7 @@ use crate::error::{Invalid, quote, unknown};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
+    /// Its position in reading order, from which the reader can find its line.
     number: usize,
     pub(crate) value: Value,
 }

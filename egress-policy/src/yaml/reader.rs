@@ -26,7 +26,7 @@ pub(crate) fn read(text: &str) -> Result<Node, (usize, String)> {
         if line.chars().any(|c| c.is_control() && !c.is_whitespace()) {
             return Err((index + 1, "there is a control character; save the file as plain UTF-8".into()));
         }
-        // YAML takes these for letters, and then blames another line or none.
+        // YAML reads a no-break space as a letter, and then reports another line or no error at all.
         let code = line.split(['#', '"', '\'']).next().unwrap_or(line);
         if code.contains(":\u{a0}") || code.trim_start_matches([' ', '-']).starts_with('\u{a0}') {
             return Err((index + 1, "there is a no-break space, as web pages have; use plain spaces".into()));
@@ -73,8 +73,8 @@ const MAX_NODES: usize = 2_000_000;
 const MAX_TEXT: usize = 2 * MAX_POLICY_BYTES;
 
 fn walk(text: &str, stop_at: Option<usize>) -> Result<Node, serde_yaml::Error> {
-    let walker = Walker { nodes: Cell::new(0), text: Cell::new(0), stop_at };
-    (&walker).deserialize(serde_yaml::Deserializer::from_str(text))
+    let tree = TreeBuilder { nodes: Cell::new(0), text: Cell::new(0), stop_at };
+    (&tree).deserialize(serde_yaml::Deserializer::from_str(text))
 }
 
 /// The line of the first `---` that follows some content.
@@ -84,7 +84,7 @@ fn second_document(text: &str) -> Option<usize> {
     content.find(|(line, _)| line.starts_with("---")).map(|(_, number)| number)
 }
 
-/// The mend for the commonest ways in which a line is not YAML.
+/// A hint for the commonest YAML syntax errors.
 fn advice(line: &str) -> &'static str {
     if line.contains('\t') {
         "; indent with spaces, not tabs"
@@ -99,13 +99,13 @@ fn advice(line: &str) -> &'static str {
     }
 }
 
-struct Walker {
+struct TreeBuilder {
     nodes: Cell<usize>,
     text: Cell<usize>,
     stop_at: Option<usize>,
 }
 
-impl Walker {
+impl TreeBuilder {
     fn number<E: de::Error>(&self) -> Result<usize, E> {
         let number = self.nodes.replace(self.nodes.get() + 1);
         if self.stop_at == Some(number) || number > MAX_NODES || self.text.get() > MAX_TEXT {
@@ -121,7 +121,7 @@ impl Walker {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &Walker {
+impl<'de> DeserializeSeed<'de> for &TreeBuilder {
     type Value = Node;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
@@ -135,7 +135,7 @@ macro_rules! scalars {
     };
 }
 
-impl<'de> Visitor<'de> for &Walker {
+impl<'de> Visitor<'de> for &TreeBuilder {
     type Value = Node;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -171,7 +171,7 @@ impl<'de> Visitor<'de> for &Walker {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
         let number = self.number()?;
         let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        while let Some(key) = map.next_key_seed(Key { walker: self, seen: &mut seen })? {
+        while let Some(key) = map.next_key_seed(Key { tree: self, seen: &mut seen })? {
             let value = map.next_value_seed(self)?;
             if key.text().is_ok_and(|key| key == "<<") {
                 for source in value.items() {
@@ -189,9 +189,9 @@ impl<'de> Visitor<'de> for &Walker {
     }
 }
 
-/// Reads a key and refuses a repeat while the parser still stands on it.
+/// Reads a key and refuses a duplicate at once, so that the error has that key's line.
 struct Key<'a> {
-    walker: &'a Walker,
+    tree: &'a TreeBuilder,
     seen: &'a mut HashSet<String>,
 }
 
@@ -214,6 +214,6 @@ impl Visitor<'_> for Key<'_> {
         if !self.seen.insert(key.into()) {
             return Err(E::custom(format!("duplicate key {}; join the two into one", quote(key))));
         }
-        self.walker.scalar(key)
+        self.tree.scalar(key)
     }
 }

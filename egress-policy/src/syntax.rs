@@ -18,40 +18,40 @@ pub(crate) const SSH_PORT: u16 = 22;
 pub(crate) const WEB_PORTS: [u16; 2] = [80, HTTPS_PORT];
 
 /// Anything that one line under `allow` can be.
-pub(crate) enum Entry {
-    Network(Spelling),
+pub(crate) enum AllowLine {
+    Network(TargetSpec),
     Unix(PathBuf),
     Preset(&'static Preset),
 }
 
 /// A destination as written, before defaults.
-pub(crate) struct Spelling {
+pub(crate) struct TargetSpec {
     pub(crate) target: Target,
     pub(crate) ports: Vec<u16>,
     pub(crate) protocols: Option<&'static [Protocol]>,
     pub(crate) scheme: Option<Scheme>,
 }
 
-impl FromStr for Entry {
+impl FromStr for AllowLine {
     type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Entry, Invalid> {
+    fn from_str(text: &str) -> Result<AllowLine, Invalid> {
         match text.trim().split_once(':') {
             Some((kind, path)) if kind.eq_ignore_ascii_case("unix") => {
-                socket_path(path.trim()).map(Entry::Unix)
+                socket_path(path.trim()).map(AllowLine::Unix)
             }
             Some((kind, name)) if kind.eq_ignore_ascii_case("preset") => {
-                Preset::named(name.trim()).map(Entry::Preset)
+                Preset::named(name.trim()).map(AllowLine::Preset)
             }
-            _ => text.parse().map(Entry::Network),
+            _ => text.parse().map(AllowLine::Network),
         }
     }
 }
 
-impl FromStr for Spelling {
+impl FromStr for TargetSpec {
     type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Spelling, Invalid> {
+    fn from_str(text: &str) -> Result<TargetSpec, Invalid> {
         let text = text.trim();
         if let Some((scheme, rest)) = text.split_once("://") {
             return from_url(scheme, rest);
@@ -62,7 +62,7 @@ impl FromStr for Spelling {
         };
         let (host, ports) = split_port(text)?;
         let ports = ports.map_or(Ok(Vec::new()), |ports| ports.split(',').map(port).collect())?;
-        Ok(Spelling { target: target(host)?, ports, protocols, scheme: None })
+        Ok(TargetSpec { target: target(host)?, ports, protocols, scheme: None })
     }
 }
 
@@ -85,8 +85,8 @@ pub(crate) fn socket_path(text: &str) -> Result<PathBuf, Invalid> {
     Ok(PathBuf::from(text).components().collect())
 }
 
-/// Writes what [`Spelling`] reads. A name on TCP 443 stands alone.
-pub(crate) fn spell(target: &Target, ports: &[u16], suffix: &str, bare_https: bool) -> String {
+/// Writes what [`TargetSpec`] reads. A name on TCP 443 stands alone.
+pub(crate) fn format_rule(target: &Target, ports: &[u16], suffix: &str, bare_https: bool) -> String {
     let bare = bare_https && ports == [HTTPS_PORT] && suffix.is_empty();
     let list = || ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
     match target {
@@ -103,8 +103,9 @@ pub(crate) fn spell(target: &Target, ports: &[u16], suffix: &str, bare_https: bo
 
 /// The `--allow` string that opens this destination, if there can be one.
 pub(crate) fn suggest(target: &Target, port: u16, protocol: Protocol) -> Option<String> {
-    let text = target.on(port, protocol);
-    let reads_back = matches!(text.parse(), Ok(Entry::Network(read)) if read.target.check().is_ok() && read.target.nets() == target.nets());
+    let text = target.rule_text(port, protocol);
+    let Ok(AllowLine::Network(read)) = text.parse() else { return None };
+    let reads_back = read.target.check_allowable().is_ok() && read.target.nets() == target.nets();
     (reads_back && port != DNS_PORT).then_some(text)
 }
 
@@ -164,8 +165,8 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), Invalid> {
     }
 }
 
-/// A pasted URL means its host and port, and its scheme says what is spoken there.
-fn from_url(scheme: &str, rest: &str) -> Result<Spelling, Invalid> {
+/// A pasted URL means its host and port. Its scheme gives the default port and the application protocol.
+fn from_url(scheme: &str, rest: &str) -> Result<TargetSpec, Invalid> {
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let (user, authority) = authority.rsplit_once('@').unwrap_or(("", authority));
     if user.contains(':') {
@@ -191,7 +192,7 @@ fn from_url(scheme: &str, rest: &str) -> Result<Spelling, Invalid> {
         "ssh" => Some(Scheme::Ssh),
         _ => None,
     };
-    Ok(Spelling { target: target(host)?, ports: vec![port], protocols, scheme })
+    Ok(TargetSpec { target: target(host)?, ports: vec![port], protocols, scheme })
 }
 
 fn has_path(host: &str) -> Invalid {

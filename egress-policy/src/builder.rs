@@ -15,10 +15,10 @@ use crate::index::Index;
 use crate::payload::{DataClass, Scan};
 use crate::presets::Preset;
 use crate::rule::{Origin, Rule, Side, Target};
-use crate::spelling::Entry;
+use crate::syntax::AllowLine;
 use crate::tools::{Output, Tool};
 
-/// All of an agent but its rules.
+/// An agent's settings other than its rules. Their JSON form is hashed, so a change to it changes stored hashes.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Settings {
     pub(crate) name: String,
@@ -33,38 +33,39 @@ pub(crate) struct Settings {
     pub(crate) budget: Budget,
     pub(crate) scan: Option<Scan>,
     pub(crate) rego: Option<PathBuf>,
-    /// That file's text, or why it could not be read.
+    /// The Rego file's text, or why it could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) rego_text: Option<Result<String, String>>,
     pub(crate) tools: BTreeMap<String, Tool>,
     pub(crate) output: Output,
     pub(crate) data_classes: Vec<DataClass>,
     pub(crate) registries: Vec<HostPattern>,
-    /// The [`Preset::optional`] hosts of its presets.
+    /// The [`Preset::optional`] hosts of the agent's presets.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) optional_hosts: BTreeSet<&'static str>,
 }
 
 /// An agent that can still be changed.
 #[derive(Clone, Debug)]
-pub(crate) struct Draft {
+pub(crate) struct AgentBuilder {
     pub(crate) settings: Settings,
     pub(crate) rules: Vec<Arc<Rule>>,
 }
 
+/// A finished agent, with its rules indexed and hashed.
 #[derive(Debug)]
-pub(crate) struct Built {
-    pub(crate) draft: Draft,
+pub(crate) struct CompiledAgent {
+    pub(crate) builder: AgentBuilder,
     pub(crate) allow: Index,
     pub(crate) deny: Index,
-    /// Name rules by their `addresses`.
-    pub(crate) claims: Index,
+    /// The rules for names, indexed by the ranges in their `addresses`.
+    pub(crate) by_addresses: Index,
     pub(crate) expiries: BTreeSet<u64>,
     pub(crate) hash: String,
 }
 
-impl Draft {
-    pub(crate) fn new(name: &str) -> Result<Draft, Invalid> {
+impl AgentBuilder {
+    pub(crate) fn new(name: &str) -> Result<AgentBuilder, Invalid> {
         let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         if !plain || name.len() > 64 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
             return Err(Invalid(format!(
@@ -72,22 +73,25 @@ impl Draft {
                 quote(name)
             )));
         }
-        Ok(Draft { settings: Settings { name: name.into(), ..Settings::default() }, rules: Vec::new() })
+        Ok(AgentBuilder {
+            settings: Settings { name: name.into(), ..Settings::default() },
+            rules: Vec::new(),
+        })
     }
 
     /// Adds one line of `allow`, and returns its rule if it names a destination itself.
-    pub(crate) fn allow(&mut self, entry: Entry, origin: Origin) -> Result<Option<Arc<Rule>>, Invalid> {
+    pub(crate) fn allow(&mut self, entry: AllowLine, origin: Origin) -> Result<Option<Arc<Rule>>, Invalid> {
         match entry {
-            Entry::Network(spelling) => {
-                return Ok(Some(self.add(Rule::spelled(spelling, Side::Allow, origin)?)));
+            AllowLine::Network(spec) => {
+                return Ok(Some(self.add(Rule::from_spec(spec, Side::Allow, origin)?)));
             }
-            Entry::Unix(path) => drop(self.settings.unix_sockets.insert(path)),
-            Entry::Preset(preset) => drop(self.add_preset(preset, |_| {})?),
+            AllowLine::Unix(path) => drop(self.settings.unix_sockets.insert(path)),
+            AllowLine::Preset(preset) => drop(self.add_preset(preset, |_| {})?),
         }
         Ok(None)
     }
 
-    /// Adds a preset, and returns its `allow` rules. `set_keys` is applied to each of those.
+    /// Adds a preset, and returns its `allow` rules. `set_keys` is applied to each `allow` rule.
     pub(crate) fn add_preset(
         &mut self,
         preset: &Preset,
@@ -123,7 +127,7 @@ impl Draft {
             self.rules.push(rule);
         }
 
-        let (mut allow, mut deny, mut claims) = <(Index, Index, Index)>::default();
+        let (mut allow, mut deny, mut by_addresses) = <(Index, Index, Index)>::default();
         let is_preset = |rule: &Rule| matches!(rule.origin, Origin::Preset(_));
         let chosen = self.rules.iter().filter(|rule| rule.side == Side::Allow && !is_preset(rule));
         let chosen: HashSet<&Target> = chosen.map(|rule| &rule.target).collect();
@@ -134,13 +138,13 @@ impl Draft {
                 Side::Deny if is_preset(rule) && chosen.contains(&rule.target) => {}
                 Side::Deny => deny.insert(rule),
             }
-            claims.insert_at(&rule.addresses, rule);
+            by_addresses.insert_at(&rule.addresses, rule);
         }
         let tools =
             self.settings.tools.values().filter_map(|tool| Some(tool.exception.as_ref()?.terms.until));
         let expiries = self.rules.iter().filter_map(|rule| rule.until()).chain(tools).collect();
         let hash = hex::encode(hash.finalize());
-        Agent(Arc::new(Built { draft: self, allow, deny, claims, expiries, hash }))
+        Agent(Arc::new(CompiledAgent { builder: self, allow, deny, by_addresses, expiries, hash }))
     }
 }
 
