@@ -260,6 +260,8 @@ proptest! {
         let granted = agent.with_grant(&format!("{host}:22,443"), NOW + 9).unwrap_or(agent.clone());
         for (before, after) in verdicts(&agent).into_iter().zip(verdicts(&granted)) {
             match before {
+                // A grant that is inspected on TCP 443 closes QUIC to that name, which would bypass inspection.
+                Ok(_) if after.as_ref().is_err_and(|refusal| refusal.reason == Reason::Quic) => {}
                 Ok(permit) => prop_assert!(after.is_ok_and(|after| after.check() >= permit.check())),
                 Err(refusal) if refusal.reason == Reason::DenyRule => prop_assert!(after.is_err()),
                 Err(_) => {}
