@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use super::*;
 use crate::{AlertEvent, AuditSettings, Listen, MAX_POLICY_BYTES, Secret};
 
@@ -33,6 +35,13 @@ fn every_key_is_read() {
     assert!(!proxy.bypasses(Some(&name("corp.example")), Some(ip("203.0.113.7"))));
 }
 
+/// Records and accepted policies cite hashes, so an upgrade must not change the hash of the same text.
+#[test]
+fn the_hash_of_a_policy_with_every_kind_of_key_is_stable() {
+    let hash = "3a0feb0176b1618cfb0366cb50eed9c69af73dd7e3d73396c23ef1f02f3476d3";
+    assert_eq!(parse(COMPLETE).unwrap().hash(), hash);
+}
+
 #[test]
 fn the_example_policy_is_valid_and_draws_no_warning() {
     let policy = Policy::parse("policy.yaml", include_str!("../../../policy.yaml")).unwrap();
@@ -61,7 +70,7 @@ fn anchors_and_merge_keys_share_settings() {
 }
 
 #[test]
-fn an_error_gives_the_file_the_line_and_the_mend() {
+fn an_error_gives_the_file_the_line_and_the_fix() {
     let head = "version: 1\nagents:\n  a:\n    allow:\n      - ok.example\n";
     for (tail, line, cause) in [
         ("    netwrok: host", 6, "unknown key `netwrok`; did you mean `network`?"),
@@ -216,14 +225,16 @@ fn oversized_nested_and_self_multiplying_files_are_refused() {
 }
 
 #[test]
-fn the_schema_has_the_keys_that_the_reader_takes() {
+fn the_schema_gives_each_key_its_type_and_says_which_are_required() {
     let schema = crate::schema();
-    for (place, keys) in [
-        ("/properties", crate::parse::KEYS),
-        ("/definitions/agent/properties", crate::parse::agent::KEYS),
-        ("/definitions/rule/properties", crate::parse::rule::KEYS),
-    ] {
-        let listed = schema.pointer(place).unwrap().as_object().unwrap();
-        assert!(listed.len() == keys.len() && keys.iter().all(|key| listed.contains_key(*key)), "{place}");
-    }
+    let agent = &schema["properties"]["agents"]["additionalProperties"]["properties"];
+    assert_eq!(agent["mode"]["enum"], json!(["enforce", "observe"]));
+    assert_eq!(agent["budget"]["properties"]["calls_per_day"]["type"], "integer");
+    let [list, lone] = [0, 1].map(|form| &agent["allow"]["anyOf"][form]);
+    assert_eq!(list["items"], *lone);
+    let [host, preset, unix] = [1, 2, 3].map(|form| &lone["anyOf"][form]);
+    assert_eq!([host, preset, unix].map(|rule| &rule["required"][0]), ["host", "preset", "unix"]);
+    assert_eq!(host["properties"]["credential"]["required"], json!(["header", "file"]));
+    assert!(preset["properties"]["may_carry"].is_object() && preset["properties"]["ports"].is_null());
+    assert_eq!((&schema["required"], &host["additionalProperties"]), (&json!(["version"]), &json!(false)));
 }
