@@ -1,9 +1,8 @@
 //! One agent's calls or bytes as an SVG bar chart. A bar is the day's use so far, which is what a
 //! daily budget limits.
 
-use std::fmt;
-
 use egress_policy::ByteSize;
+use maud::{Markup, Render, html};
 
 use super::html::{Count, utc};
 use super::{History, SLOT};
@@ -69,7 +68,7 @@ impl Chart {
         utc(bar.slot * SLOT, if self.step == DAY { "%F" } else { "%F %R" })
     }
 
-    fn caption(&self, peak: &Bar) -> String {
+    fn caption(&self, peak: &Bar) -> Markup {
         let what = match self.measure {
             Measure::Calls => "Calls",
             Measure::Bytes => "Bytes sent",
@@ -83,56 +82,59 @@ impl Chart {
             }
             None => "no budget on record".to_owned(),
         };
-        format!("<b>{what}</b> {period}: at most {}, {against}", self.amount(peak.used))
+        html! { b { (what) } " " (period) ": at most " (self.amount(peak.used)) ", " (against) }
     }
 }
 
-impl fmt::Display for Chart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Render for Chart {
+    fn render(&self) -> Markup {
         let peak = self.bars.iter().max_by_key(|bar| bar.used);
         let (Some(first), Some(last), Some(peak)) = (self.bars.first(), self.bars.last(), peak) else {
-            return Ok(());
+            return html! {};
         };
         // A budget far above all use would flatten the bars, so only the caption gives it.
         let drawn = |bar: &Bar| bar.budget.filter(|budget| budget / 20 <= peak.used);
         let top = self.bars.iter().filter_map(drawn).fold(peak.used, u64::max).max(1);
         let y = |amount: u64| TOP + HEIGHT * (1.0 - amount as f64 / top as f64);
         let (pitch, base, right) = (WIDTH / self.bars.len() as f64, y(0), LEFT + WIDTH);
+        let x = |n: usize| LEFT + pitch * n as f64;
+        let tenths = |length: f64| format!("{length:.1}");
 
-        write!(f, "<figure><figcaption>{}</figcaption>", self.caption(peak))?;
-        write!(f, r#"<svg viewBox="0 0 520 162" role="img">"#)?;
-        for amount in [0, top] {
-            let (y, text) = (y(amount), self.amount(amount));
-            write!(f, r#"<path class="grid" d="M{LEFT} {y}H{right}"/>"#)?;
-            write!(f, r#"<text class="end" x="{}" y="{}">{text}</text>"#, LEFT - 6.0, y + 4.0)?;
-        }
         let mut limit = String::new();
         let mut previous = None;
         for (n, bar) in self.bars.iter().enumerate() {
-            let x = LEFT + pitch * n as f64;
-            let class = if bar.budget.is_some_and(|budget| bar.used >= budget) { "spent" } else { "used" };
-            for (part, shade) in
-                [(bar.used, " earlier"), (bar.added, "")].into_iter().filter(|(part, _)| *part > 0)
-            {
-                let (top, width, height) =
-                    (y(bar.used).min(base - 1.0), pitch * 0.8, (base - y(part)).max(1.0));
-                write!(f, r#"<rect class="{class}{shade}" x="{:.1}" y="{top:.1}" "#, x + pitch * 0.1)?;
-                write!(f, r#"width="{width:.1}" height="{height:.1}">"#)?;
-                write!(f, "<title>{}: {}</title></rect>", self.label(bar), self.amount(bar.used))?;
-            }
             if let Some(budget) = drawn(bar) {
                 if previous != Some(budget) {
-                    limit += &format!("M{x:.1} {:.1}", y(budget));
+                    limit += &format!("M{:.1} {:.1}", x(n), y(budget));
                 }
-                limit += &format!("H{:.1}", x + pitch);
+                limit += &format!("H{:.1}", x(n) + pitch);
             }
             previous = drawn(bar);
         }
-        writeln!(
-            f,
-            r#"<path class="limit" d="{limit}"/><text x="{LEFT}" y="157">{}</text>"#,
-            self.label(first)
-        )?;
-        writeln!(f, r#"<text class="end" x="{right}" y="157">{}</text></svg></figure>"#, self.label(last))
+        html! {
+            figure {
+                figcaption { (self.caption(peak)) }
+                svg viewBox="0 0 520 162" role="img" {
+                    @for amount in [0, top] {
+                        path.grid d=(format!("M{LEFT} {}H{right}", y(amount))) {}
+                        text.end x=(LEFT - 6.0) y=(y(amount) + 4.0) { (self.amount(amount)) }
+                    }
+                    @for (n, bar) in self.bars.iter().enumerate() {
+                        @let class = if bar.budget.is_some_and(|budget| bar.used >= budget) { "spent" } else { "used" };
+                        @for (part, is_pale) in [(bar.used, true), (bar.added, false)] {
+                            @if part > 0 {
+                                rect.(class).earlier[is_pale]
+                                    x=(tenths(x(n) + pitch * 0.1)) y=(tenths(y(bar.used).min(base - 1.0)))
+                                    width=(tenths(pitch * 0.8)) height=(tenths((base - y(part)).max(1.0)))
+                                { title { (self.label(bar)) ": " (self.amount(bar.used)) } }
+                            }
+                        }
+                    }
+                    path.limit d=(limit) {}
+                    text x=(LEFT) y="157" { (self.label(first)) }
+                    text.end x=(right) y="157" { (self.label(last)) }
+                }
+            }
+        }
     }
 }

@@ -1,8 +1,9 @@
-//! The pieces that the page is made of. Every string from the log passes through [`Text`].
+//! The pieces that the page is made of. `maud` escapes whatever is placed in them.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
+use maud::{Markup, html};
 
 use crate::inert;
 
@@ -31,50 +32,41 @@ pub(super) fn utc(second: u64, format: &str) -> String {
     Timestamp::from_second(second.cast_signed()).unwrap_or(Timestamp::MAX).strftime(format).to_string()
 }
 
-/// Text that stays text between tags.
-pub(super) struct Text<'a>(pub(super) &'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        inert(self.0).chars().try_for_each(|c| match c {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", c as u32),
-            c => f.write_char(c),
-        })
-    }
-}
-
 pub(super) fn minute(second: u64) -> String {
     utc(second, "%F %R")
 }
 
-/// `columns` gives each one's heading and class.
+/// `columns` gives each column's heading and class.
 pub(super) fn table<const N: usize>(
-    f: &mut Formatter<'_>,
     title: &str,
     columns: [(&str, &str); N],
     rows: impl Iterator<Item = [impl Into<Cell>; N]>,
-) -> fmt::Result {
-    writeln!(f, "<h2>{title}</h2>")?;
+) -> Markup {
     let mut rows = rows.peekable();
-    if rows.peek().is_none() {
-        return nothing(f);
-    }
-    write!(f, r#"<div class="table"><table><tr>"#)?;
-    columns.iter().try_for_each(|(heading, class)| write!(f, r#"<th class="{class}">{heading}"#))?;
-    for row in rows {
-        write!(f, "\n<tr>")?;
-        for (cell, (_, class)) in row.into_iter().zip(columns) {
-            let lines: Vec<_> = cell.into().0.iter().map(|line| Text(line).to_string()).collect();
-            write!(f, r#"<td class="{class}">{}"#, lines.join("<br>"))?;
+    html! {
+        h2 { (title) }
+        @if rows.peek().is_none() {
+            (nothing())
+        } @else {
+            div.table { table {
+                tr { @for (heading, class) in columns { th class=(class) { (heading) } } }
+                @for row in rows {
+                    tr { @for (cell, (_, class)) in row.into_iter().zip(columns) {
+                        td class=(class) { @for (n, line) in cell.into().0.iter().enumerate() {
+                            @if n > 0 { br; }
+                            (inert(line))
+                        } }
+                    } }
+                }
+            } }
         }
     }
-    writeln!(f, "</table></div>")
 }
 
-pub(super) fn note(f: &mut Formatter<'_>, count: u64, what: &str) -> fmt::Result {
-    if count == 0 { Ok(()) } else { writeln!(f, r#"<p class="note">{what}: {}.</p>"#, Count(count)) }
+pub(super) fn note(count: u64, what: &str) -> Markup {
+    html! { @if count > 0 { p.note { (what) ": " (Count(count)) "." } } }
 }
 
-pub(super) fn nothing(f: &mut Formatter<'_>) -> fmt::Result {
-    writeln!(f, r#"<p class="note">Nothing on record.</p>"#)
+pub(super) fn nothing() -> Markup {
+    html! { p.note { "Nothing on record." } }
 }

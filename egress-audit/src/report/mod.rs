@@ -45,7 +45,7 @@ pub fn report(
     for record in records(state_dir, &others)?.filter(is_readable) {
         summary.add_other(record?, filter);
     }
-    Ok(page::Page { summary: &summary, filter, verdict, retained }.to_string())
+    Ok(page::Page { summary: &summary, filter, verdict, retained }.render().into_string())
 }
 
 #[derive(Default)]

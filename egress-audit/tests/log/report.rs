@@ -83,7 +83,7 @@ fn hostile_names_stay_text_and_a_broken_chain_is_said() {
         log.append(&event, at(0)).unwrap();
     }
     let page = page(&scene, &Filter { agent: Some(hostile.into()), ..Filter::default() });
-    assert_eq!(page.matches("&#60;img src=//x.example&#62;").count(), 8);
+    assert_eq!(page.matches("&lt;img src=//x.example&gt;").count(), 8);
     for active in ["<img", "<script", "\u{202e}", "href", "url(", "@import"] {
         assert!(!page.contains(active), "{active}");
     }
