@@ -10,31 +10,39 @@ mod suite;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use clap::Parser;
 
-const USAGE: &str = "\
-usage: cargo xtask TASK
-
-  test [OPTION]... [NAME]...   unit tests, then the black-box suite in QEMU on Linux 6.1 and 6.12
-      --host                   run the suite on this machine's kernel instead
-      --kernel VERSION         boot only this kernel
-      --suite wall|service|host   run only this part of the suite
-      --no-unit                skip the unit tests
-      NAME                     run only the tests whose names contain this
-  demo                         show the product at work, with no need of a network
-  bench [--quick] [NAME]...    measure the product beside its peers, and print a table
-  stress [--quick] [--minutes N] [NAME]...   floods, churn, a soak, large inputs and faults
-  lint                         rustfmt, clippy, shellcheck, ruff and mypy
-  package                      build the .deb
-  build-ebpf [--check]         build the kernel programs; --check compares with the committed object
-
+const VARIABLES: &str = "\
 EGRESS_PROFILE=dev builds without optimisation: sooner built, slower to run.
-EGRESS_BIN_DIR=FOLDER takes the three programs from there, and does not build them.";
+EGRESS_BIN_DIR=FOLDER takes the product's programs from there, and does not build them.";
+
+/// Build, test and packaging tasks
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", after_help = VARIABLES)]
+enum Task {
+    /// Run the unit tests, then the black-box suite in QEMU on Linux 6.1 and 6.12
+    Test(suite::Options),
+    /// Show the product at work, with no need of a network
+    Demo,
+    /// Measure the product beside its peers, and print a table
+    Bench(suite::Load),
+    /// Run floods, churn, a soak, large inputs and faults
+    Stress(suite::Load),
+    /// Run every formatter and linter
+    Lint,
+    /// Build the .deb
+    Package,
+    /// Build the kernel programs
+    BuildEbpf {
+        /// Compare with the committed object instead of replacing it
+        #[arg(long)]
+        check: bool,
+    },
+}
 
 fn main() -> ExitCode {
-    let args: Vec<String> = std::env::args().skip(1).collect();
-    let args: Vec<&str> = args.iter().map(String::as_str).collect();
-    match run(&args) {
+    match run(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("xtask: {error:#}");
@@ -43,20 +51,15 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(args: &[&str]) -> Result<()> {
-    match args {
-        [] | ["help"] | [.., "--help" | "-h"] => {
-            println!("{USAGE}");
-            Ok(())
-        }
-        ["test", rest @ ..] => suite::test(&suite::Options::parse(rest)?),
-        ["demo", rest @ ..] => suite::run_program("demo", rest),
-        ["bench", rest @ ..] => suite::bench(rest),
-        ["stress", rest @ ..] => suite::run_with_peers("stress", rest),
-        ["lint"] => lint::all(),
-        ["package"] => package::build(&product::Product::build()?).map(|deb| println!("{}", deb.display())),
-        ["build-ebpf"] => ebpf::write(),
-        ["build-ebpf", "--check"] => ebpf::check(),
-        _ => bail!("cannot read '{}'\n{USAGE}", args.join(" ")),
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Test(options) => suite::test(&options),
+        Task::Demo => suite::run_program("demo", &[]),
+        Task::Bench(load) => suite::bench(&load),
+        Task::Stress(load) => suite::run_with_peers("stress", &load),
+        Task::Lint => lint::all(),
+        Task::Package => package::build(&product::Product::build()?).map(|deb| println!("{}", deb.display())),
+        Task::BuildEbpf { check: false } => ebpf::write(),
+        Task::BuildEbpf { check: true } => ebpf::check(),
     }
 }

@@ -1,16 +1,20 @@
 //! Cargo's output to paths of executables. One optimised build serves every kernel and the package.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use cargo_metadata::{Artifact, Message, MetadataCommand};
 use tempfile::TempDir;
 
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, root};
 
-/// The three binaries, copied where any user can run them; a target folder is often in a closed home.
+/// The package that installs every program.
+const PACKAGE: &str = "egress-agent";
+
+/// The product's programs, copied where any user can run them; a target folder is often in a closed home.
 pub(crate) struct Product(TempDir);
 
 impl Product {
@@ -20,10 +24,10 @@ impl Product {
         fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
         let built = match std::env::var_os("EGRESS_BIN_DIR") {
             Some(folder) => PathBuf::from(folder),
-            None => compile(&["--package", "egress-agent", "--bins"])?.path_of("egress")?.with_file_name(""),
+            None => compile(&["--package", PACKAGE, "--bins"])?.path_of("egress")?.with_file_name(""),
         };
-        for name in ["egress", "egress-agent", "egress-run"] {
-            let (binary, copy) = (built.join(name), folder.path().join(name));
+        for name in program_names()? {
+            let (binary, copy) = (built.join(&name), folder.path().join(&name));
             fs::copy(&binary, &copy).with_context(|| format!("cannot copy {}", binary.display()))?;
             fs::set_permissions(copy, Permissions::from_mode(0o755))?;
         }
@@ -35,12 +39,11 @@ impl Product {
     }
 }
 
-pub(crate) struct Executables(Vec<Executable>);
+pub(crate) struct Executables(BTreeMap<String, PathBuf>);
 
 impl Executables {
     pub(crate) fn path_of(&self, name: &str) -> Result<&Path> {
-        let found = self.0.iter().find(|executable| executable.name == name);
-        Ok(&found.with_context(|| format!("cargo built nothing named '{name}'"))?.path)
+        Ok(self.0.get(name).with_context(|| format!("cargo built nothing named '{name}'"))?)
     }
 }
 
@@ -51,18 +54,18 @@ pub(crate) fn compile(selection: &[&str]) -> Result<Executables> {
         .args(["build", "--message-format=json-render-diagnostics", "--profile", &profile])
         .args(selection)
         .read()?;
-    let mut executables = Vec::new();
-    for line in messages.lines() {
-        let message: Value = serde_json::from_str(line)?;
-        if let (Some(name), Some(path)) = (message["target"]["name"].as_str(), message["executable"].as_str())
-        {
-            executables.push(Executable { name: name.into(), path: path.into() });
+    let mut executables = BTreeMap::new();
+    for message in Message::parse_stream(messages.as_bytes()) {
+        if let Message::CompilerArtifact(Artifact { target, executable: Some(path), .. }) = message? {
+            executables.insert(target.name, path.into());
         }
     }
     Ok(Executables(executables))
 }
 
-struct Executable {
-    name: String,
-    path: PathBuf,
+fn program_names() -> Result<Vec<String>> {
+    let workspace = MetadataCommand::new().current_dir(root()).no_deps().exec()?;
+    let package = workspace.packages.into_iter().find(|package| package.name == PACKAGE);
+    let targets = package.with_context(|| format!("the workspace has no package '{PACKAGE}'"))?.targets;
+    Ok(targets.into_iter().filter(|target| target.is_bin()).map(|target| target.name).collect())
 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use clap::Args;
 
 use crate::package;
 use crate::product::{Executables, Product, compile};
 use crate::shell::{Run, cargo, root, script, source_files};
 
-const KERNELS: &[&str] = &["6.1", "6.12"];
+const KERNELS: [&str; 2] = ["6.1", "6.12"];
 const GUEST_PARTS: &[&str] = &["wall", "service"];
 const HOST_PARTS: &[&str] = &["wall", "host"];
 /// The parts of `bench` that run an example of a library, which they look for beside their own program.
@@ -23,114 +24,131 @@ const LIBRARY_BENCHMARKS: &[(&str, &str, &str)] = &[
     ("query", "egress-audit", "bench"),
 ];
 
-#[derive(Default)]
-pub(crate) struct Options<'a> {
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Run the suite on this machine's kernel instead
+    #[arg(long)]
     host: bool,
-    skip_unit: bool,
-    /// Whether `service` was asked for by name, and so runs on every kernel.
-    service_everywhere: bool,
-    kernels: Vec<&'a str>,
-    parts: Vec<&'a str>,
-    filters: Vec<&'a str>,
+    /// Boot only this kernel
+    #[arg(long, value_name = "VERSION", value_parser = KERNELS, conflicts_with = "host")]
+    kernel: Vec<String>,
+    /// Run only this part of the suite: wall, service (in a guest) or host (with --host)
+    #[arg(long, value_name = "PART")]
+    suite: Vec<String>,
+    /// Skip the unit tests
+    #[arg(long)]
+    no_unit: bool,
+    /// Run only the tests whose names contain this
+    #[arg(value_name = "NAME")]
+    filters: Vec<String>,
 }
 
-impl<'a> Options<'a> {
-    pub(crate) fn parse(args: &[&'a str]) -> Result<Self> {
-        let mut options = Self::default();
-        let mut args = args.iter().copied();
-        while let Some(arg) = args.next() {
-            let mut value = || args.next().with_context(|| format!("{arg} needs a value"));
-            match arg {
-                "--host" => options.host = true,
-                "--no-unit" => options.skip_unit = true,
-                "--kernel" => options.kernels.push(value()?),
-                "--suite" => options.parts.push(value()?),
-                _ if arg.starts_with('-') => bail!("no such option: '{arg}'"),
-                _ => options.filters.push(arg),
-            }
-        }
-        ensure!(!options.host || options.kernels.is_empty(), "--host and --kernel exclude each other");
-        options.service_everywhere = options.parts.contains(&"service");
-        options.kernels = choose(KERNELS, &options.kernels)?;
-        options.parts = choose(if options.host { HOST_PARTS } else { GUEST_PARTS }, &options.parts)?;
-        Ok(options)
+/// The arguments of `bench` and `stress`, which are passed on to the suite's programs of those names.
+#[derive(Args)]
+pub(crate) struct Load {
+    /// Make everything as short as it can be, to check the harness
+    #[arg(long)]
+    quick: bool,
+    /// The length of the soak in `stress`
+    #[arg(long, value_name = "N")]
+    minutes: Option<u64>,
+    /// Run only this part
+    #[arg(value_name = "NAME")]
+    parts: Vec<String>,
+}
+
+impl Options {
+    fn parts(&self) -> Result<Vec<&'static str>> {
+        choose(if self.host { HOST_PARTS } else { GUEST_PARTS }, &self.suite)
     }
 
-    /// `service` is slow, and tests systemd more than the kernel, so by default one kernel will do.
-    fn guests(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let all = self.kernels.iter().flat_map(|kernel| self.parts.iter().map(|part| (*kernel, *part)));
-        all.filter(|(kernel, part)| {
-            *part != "service" || self.service_everywhere || *kernel == self.kernels[0]
-        })
+    /// Each kernel with each part that runs on it. `service` is slow, and tests systemd more than the
+    /// kernel, so it runs on the first kernel alone unless `--suite` names it.
+    fn guests(&self) -> Result<Vec<(&'static str, &'static str)>> {
+        let (kernels, parts) = (choose(&KERNELS, &self.kernel)?, self.parts()?);
+        let all = kernels.iter().flat_map(|kernel| parts.iter().map(|part| (*kernel, *part)));
+        let runs = |kernel, part| part != "service" || !self.suite.is_empty() || kernel == kernels[0];
+        Ok(all.filter(|&(kernel, part)| runs(kernel, part)).collect())
     }
 }
 
 pub(crate) fn test(options: &Options) -> Result<()> {
-    if !options.skip_unit {
+    let parts = options.parts()?;
+    if !options.no_unit {
         let workspace = ["test", "--workspace", "--exclude", "egress-tests", "--no-fail-fast", "--"];
         cargo().args(workspace).args(&options.filters).run()?;
     }
     let product = Product::build()?;
     let mut selection = vec!["--package", "egress-tests"];
-    selection.extend(options.parts.iter().flat_map(|part| ["--test", part]));
+    selection.extend(parts.iter().flat_map(|part| ["--test", part]));
     let tests = compile(&selection)?;
     if options.host { on_host(options, &product, &tests) } else { in_guests(options, &product, &tests) }
 }
 
 /// Runs one of the suite's own programs, such as the demo.
-pub(crate) fn run_program(name: &str, args: &[&str]) -> Result<()> {
+pub(crate) fn run_program(name: &str, args: &[String]) -> Result<()> {
     script("install").arg("suite").run()?;
     let product = Product::build()?;
     let programs = compile(&["--package", "egress-tests", "--bins"])?;
     as_root(programs.path_of(name)?, &product).args(args).run()
 }
 
-pub(crate) fn run_with_peers(name: &str, args: &[&str]) -> Result<()> {
+pub(crate) fn run_with_peers(name: &str, load: &Load) -> Result<()> {
     script("install").arg("bench").run()?;
-    run_program(name, args)
+    let mut args = load.parts.clone();
+    if load.quick {
+        args.push("--quick".into());
+    }
+    if let Some(minutes) = load.minutes {
+        args.extend(["--minutes".into(), minutes.to_string()]);
+    }
+    run_program(name, &args)
 }
 
-pub(crate) fn bench(args: &[&str]) -> Result<()> {
-    let all = args.iter().all(|arg| arg.starts_with('-'));
+pub(crate) fn bench(load: &Load) -> Result<()> {
     for (part, package, example) in LIBRARY_BENCHMARKS {
-        if all || args.contains(part) {
+        if load.parts.is_empty() || load.parts.iter().any(|named| named == part) {
             compile(&["--package", package, "--example", example])?;
         }
     }
-    run_with_peers("bench", args)
+    run_with_peers("bench", load)
 }
 
 fn on_host(options: &Options, product: &Product, tests: &Executables) -> Result<()> {
     script("install").arg("suite").run()?;
-    if options.parts.contains(&"host") {
+    let parts = options.parts()?;
+    if parts.contains(&"host") {
         script("install").arg("monitors").run()?;
         script("install-clients").run()?;
     }
     let run = |part| as_root(tests.path_of(part)?, product).args(&options.filters).run();
-    conclude(options.parts.iter().map(|part| timed(part.to_string(), || run(part))))
+    conclude(parts.iter().map(|part| timed(part.to_string(), || run(part))))
 }
 
 /// Each part has a guest of its own on each kernel. They run side by side, since an emulated one
 /// spends much of its time on a single core.
 fn in_guests(options: &Options, product: &Product, tests: &Executables) -> Result<()> {
     script("install").arg("vm").run()?;
-    options.kernels.iter().try_for_each(|kernel| script("vm/kernel").arg(kernel).read().map(drop))?;
+    for kernel in choose(&KERNELS, &options.kernel)? {
+        script("vm/kernel").arg(kernel).read()?;
+    }
+    let guests = options.guests()?;
     let mut paths = vec![product.folder().to_owned()];
     // Without capture, a guest that runs out of time has already shown its failures.
-    let mut variables = format!("RUST_TEST_NOCAPTURE=1 EGRESS_BIN_DIR={}", quote_path(product.folder()));
-    if options.parts.contains(&"service") {
+    let mut variables = format!("RUST_TEST_NOCAPTURE=1 EGRESS_BIN_DIR={}", quote(product.folder())?);
+    if options.parts()?.contains(&"service") {
         let deb = package::build(product)?;
-        write!(variables, " EGRESS_DEB={}", quote_path(&deb))?;
+        write!(variables, " EGRESS_DEB={}", quote(&deb)?)?;
         paths.push(deb);
     }
     paths.extend(source_files("*")?);
-    let filters = options.filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" ");
+    let filters = shlex::try_join(options.filters.iter().map(String::as_str))?;
 
     let boot = |kernel: &str, part: &str| {
         let (work, program) = (tempfile::tempdir()?, tests.path_of(part)?);
         let (job, list) = (work.path().join("job"), work.path().join("paths"));
-        let folder = quote_path(&root().join("tests"));
-        fs::write(&job, format!("cd {folder} && {variables} {} {filters}\n", quote_path(program)))?;
+        let folder = quote(&root().join("tests"))?;
+        fs::write(&job, format!("cd {folder} && {variables} {} {filters}\n", quote(program)?))?;
         let paths = paths.iter().map(PathBuf::as_path).chain([program]);
         fs::write(&list, paths.map(|path| format!("{}\n", path.display())).collect::<String>())?;
         let mut guest = script("vm/run");
@@ -138,7 +156,7 @@ fn in_guests(options: &Options, product: &Product, tests: &Executables) -> Resul
         guest.stdin(File::open(&list)?).run()
     };
     std::thread::scope(|scope| {
-        let guests = Vec::from_iter(options.guests().map(|(kernel, part)| {
+        let guests = Vec::from_iter(guests.into_iter().map(|(kernel, part)| {
             scope.spawn(move || timed(format!("{part} on {kernel}"), || boot(kernel, part)))
         }));
         conclude(guests.into_iter().map(|guest| guest.join().unwrap_or(Err("a guest".into()))))
@@ -168,17 +186,13 @@ fn as_root(program: &Path, product: &Product) -> Command {
 }
 
 /// Those of `known` that were asked for, or all of them if none was.
-fn choose<'a>(known: &[&'a str], asked: &[&str]) -> Result<Vec<&'a str>> {
-    if let Some(unknown) = asked.iter().find(|name| !known.contains(name)) {
+fn choose<'a>(known: &[&'a str], asked: &[String]) -> Result<Vec<&'a str>> {
+    if let Some(unknown) = asked.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("'{unknown}' is not one of {}", known.join(", "));
     }
-    Ok(known.iter().copied().filter(|name| asked.is_empty() || asked.contains(name)).collect())
+    Ok(known.iter().copied().filter(|name| asked.is_empty() || asked.iter().any(|one| one == name)).collect())
 }
 
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
-}
-
-fn quote_path(path: &Path) -> String {
-    quote(&path.to_string_lossy())
+fn quote(path: &Path) -> Result<String> {
+    Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned())
 }
