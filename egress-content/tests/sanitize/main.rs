@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod cases;
+mod commonmark;
 mod hostile;
 mod properties;
 mod render;
