@@ -9,7 +9,7 @@ const AGENT: &str = "/home/alice/agent.sock";
 
 #[test]
 fn git_pushes_over_ssh_when_the_agent_socket_is_listed() {
-    let lab = Lab::new();
+    let lab = Lab::builder().share_cached("sshd").build();
     let forge = lab.empty_site("forge.example");
     // ssh refuses a drop-in whose owner is neither root nor the user, as root seems in a user namespace.
     lab.write("/etc/ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n");
@@ -20,7 +20,7 @@ fn git_pushes_over_ssh_when_the_agent_socket_is_listed() {
     );
     lab.sh("mkdir /run/sshd && ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/key").output().assert_success();
     lab.sh("git init -q --bare ~/repo").user(BOB).output().assert_success();
-    let _sshd = lab.internet.command("/usr/sbin/sshd").arg("-De").spawn();
+    let _sshd = lab.internet.command("/srv/sshd/sshd").arg("-De").spawn();
     let _agent = lab.command("ssh-agent").args(["-D", "-a", AGENT]).user(ALICE).spawn();
     wait_until("both listen", || fs::exists(AGENT).unwrap() && TcpStream::connect((forge.v4, 22)).is_ok());
     let prepare =
