@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 
 use crate::ebpf;
-use crate::shell::{Run, cargo, root, script, source_files};
+use crate::shell::{Run, cargo, root, script, source_files, target_dir};
 
 pub(crate) fn all() -> Result<()> {
     script("install").arg("lint").run()?;
@@ -13,9 +13,29 @@ pub(crate) fn all() -> Result<()> {
     cargo().args(["fmt", "--check", "--manifest-path", "egress-ebpf/Cargo.toml"]).run()?;
     cargo().args(["fmt", "--check", "--manifest-path", "fuzz/Cargo.toml"]).run()?;
     cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]).run()?;
+    fuzz_clippy()?;
     ebpf::clippy()?;
+    documentation()?;
+    script("linter").args(["cargo-deny", "--locked", "check", "licenses", "bans"]).run()?;
     shell_scripts()?;
     python()
+}
+
+/// In the main workspace's target folder and with its profile, so that both share what they depend on.
+fn fuzz_clippy() -> Result<()> {
+    cargo()
+        .args(["clippy", "--locked", "--manifest-path", "fuzz/Cargo.toml", "--", "-D", "warnings"])
+        .env("CARGO_TARGET_DIR", target_dir())
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .run()
+}
+
+/// Most comments are on private items, so their links are checked too.
+fn documentation() -> Result<()> {
+    cargo()
+        .args(["doc", "--locked", "--workspace", "--no-deps", "--document-private-items", "--keep-going"])
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()
 }
 
 fn shell_scripts() -> Result<()> {
