@@ -1,24 +1,33 @@
-//! Decompression and redaction give the same bytes however their input is cut. The first byte says how.
+//! Decompression and redaction give the same result however their input is cut: the same bytes, or a refusal
+//! both ways. The first byte chooses the coding and the size of the pieces.
 #![no_main]
 
-use egress_content::scan::{Credential, Decoder};
+use egress_content::scan::{Credential, DecodeError, Decoder};
 
 const CODINGS: [&str; 6] = ["gzip", "deflate", "br", "zstd", "br, gzip", "identity"];
 const MOST: usize = 1 << 20;
 
-fn decode(coding: &str, bytes: &[u8], chunk: usize) -> Option<Vec<u8>> {
+fn decode(coding: &str, bytes: &[u8], chunk: usize) -> Result<Vec<u8>, DecodeError> {
     let (mut decoder, mut plain) = (Decoder::new(Some(coding)).unwrap(), Vec::new());
     for chunk in bytes.chunks(chunk) {
-        decoder.feed(chunk, MOST.checked_sub(plain.len())?, |block| plain.extend_from_slice(block)).ok()?;
+        let left = MOST.saturating_sub(plain.len());
+        decoder.feed(chunk, left, |block| plain.extend_from_slice(block))?;
     }
-    decoder.finish().ok().map(|()| plain)
+    decoder.finish().map(|()| plain)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&how, bytes)) = input.split_first() else { return };
     let (coding, chunk) = (CODINGS[usize::from(how) % CODINGS.len()], 1 + usize::from(how) / CODINGS.len());
-    if let [Some(whole), Some(cut)] = [usize::MAX, chunk].map(|chunk| decode(coding, bytes, chunk)) {
-        assert!(whole == cut);
+    match [usize::MAX, chunk].map(|chunk| decode(coding, bytes, chunk)) {
+        [Ok(whole), Ok(pieces)] => assert!(whole == pieces, "other bytes in pieces"),
+        [Err(_), Err(_)] => {}
+        // The limit is for one call, and also counts the bytes between two codings, which `decode` cannot see.
+        [Err(DecodeError::TooLarge), Ok(_)] if coding.contains(',') => {}
+        // zstd decodes a small frame that arrives whole without a window, and so does not check the window's size.
+        [Ok(_), Err(DecodeError::Damaged)] if coding == "zstd" => {}
+        [Err(error), Ok(_)] => panic!("refused whole, accepted in pieces: {error}"),
+        [Ok(_), Err(error)] => panic!("accepted whole, refused in pieces: {error}"),
     }
 
     const SECRET: &[u8] = b"held/by+the/gateway";
