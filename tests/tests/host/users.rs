@@ -4,6 +4,8 @@ use std::fs;
 
 use egress_tests::{ALICE, BOB, Daemon, Lab, POLICY_FILE, STATE_DIR, Sandbox};
 
+const ONLY_ROOT: &str = "only root may change the daemon's state";
+
 fn service(lab: &Lab) -> Daemon {
     let agents =
         "  bot: {users: [alice], allow: ['docs.example:7']}\n  admin: {allow: ['paste.example:7']}\n";
@@ -47,10 +49,15 @@ fn only_root_changes_the_daemons_state_or_reads_its_key() {
     lab.egress("freeze admin --reason drill").output().assert_success();
     for change in ["thaw admin", "freeze bot", "reload", "grant bot paste.example:7 --for 10m"] {
         let command = format!("egress {change} --reason mine");
-        lab.sh(&command).user(ALICE).output().assert_failure().assert_stderr_has("root");
-        lab.sh(&format!("unshare -r {command}")).user(ALICE).output().assert_failure();
-        for route in ["", "ln -sfn $EGRESS_SOCKET control.sock; EGRESS_STATE_DIR=/tmp "] {
-            assert!(probe.ask(&format!("sh('{route}{command}')")).contains("exit "), "{route}{command}");
+        for command in [command.clone(), format!("unshare -r {command}")] {
+            lab.sh(&command).user(ALICE).output().assert_failure().assert_stderr_has(ONLY_ROOT);
+        }
+        // A sandbox cannot see the control socket, and the daemon hangs up on an operator's request at the sandbox's own.
+        let through_own_socket = "ln -sfn $EGRESS_SOCKET control.sock; EGRESS_STATE_DIR=/tmp ";
+        for (route, cause) in [("", "no daemon is listening"), (through_own_socket, "the other end hung up")]
+        {
+            let answer = probe.ask(&format!("sh('{route}{command}')"));
+            assert!(answer.contains(cause) && answer.ends_with("exit 2"), "{route}{command}: {answer}");
         }
     }
     probe.expect("tcp('paste.example')", "EAI_NONAME");

@@ -25,7 +25,9 @@ fn every_look_up_is_judged_and_an_allowed_name_resolves() {
             probe.expect(&format!("rcode([b'paste', b'example'], 1, '{stub}')"), "NXDOMAIN");
         }
         probe.ok(VARLINK).refused("varlink(b'paste.example')");
-        machine.as_alice(&format!("{WRAPPER} resolvectl query paste.example")).output().assert_failure();
+        // resolvectl asks over the system bus, whose socket the sandbox may not reach.
+        let over_the_bus = machine.as_alice(&format!("{WRAPPER} resolvectl query paste.example")).output();
+        over_the_bus.assert_code(1).assert_stderr_has("sd_bus_open_system: ");
 
         // A restart makes a new socket, after the sandbox began.
         machine.run("systemctl restart systemd-resolved");
