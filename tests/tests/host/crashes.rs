@@ -5,21 +5,6 @@ use std::time::Duration;
 
 use egress_tests::{Lab, Network, POLICY_FILE, wait_until};
 
-/// Tries allowed and denied things until `/tmp/stop` exists. Each allowed flow goes to an address of
-/// its own, which ties what arrives to its record.
-const LOAD: &str = r#"
-import time
-PATIENCE = 1
-def load(first):
-    n = 0
-    while not os.path.exists('/tmp/stop'):
-        n += 1
-        attempt(f"tcp('10.20.{first + n // 250 % 128}.{n % 250 + 1}')")
-        for denied in ["tcp('203.0.113.9')", "udp('2001:db8:1::9')", "rcode([b'stolen', b'example'])"]:
-            attempt(denied)
-        time.sleep(.004)
-"#;
-
 #[test]
 fn a_hundred_kills_under_load_leak_nothing_lose_no_record_and_break_no_chain() {
     let lab = Lab::new();
@@ -29,7 +14,7 @@ fn a_hundred_kills_under_load_leak_nothing_lose_no_record_and_break_no_chain() {
     let mut daemon = lab.daemon();
     let mut probes = Network::BOTH.map(|network| lab.sandbox().agent(&network.to_string()).probe());
     for (probe, first) in probes.iter_mut().zip([0, 128]) {
-        probe.ok(LOAD).begin(&format!("load({first})"));
+        probe.ok(include_str!("steady_load.py")).begin(&format!("load({first})"));
     }
 
     for round in 0..100_u64 {

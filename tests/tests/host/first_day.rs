@@ -9,17 +9,6 @@ use egress_tests::{ALICE, Lab, Network, Response, wait_for};
 use crate::manual::{blocks, typed};
 
 const README: &str = include_str!("../../../README.md");
-/// Asks a model, clones a repository, and fetches whatever its arguments name.
-const AGENT: &str = "#!/srv/clients/bin/python
-import os, subprocess, sys, tempfile, urllib.request
-os.environ['SSL_CERT_FILE'] = '/etc/ssl/certs/ca-certificates.crt'
-import anthropic
-print(anthropic.Anthropic(api_key='none').messages.create(model='m', max_tokens=1, messages=[]).content[0].text)
-subprocess.run(['git', 'clone', '-q', 'https://git.example/app', clone := tempfile.mkdtemp()], check=True)
-print(subprocess.check_output(['git', '-C', clone, 'log', '--format=%s'], text=True), end='')
-for url in sys.argv[1:]:
-    print(urllib.request.urlopen(url).read().decode())
-";
 
 /// Starts after the line that installs.
 #[test]
@@ -51,7 +40,7 @@ fn the_readme_leads_from_no_policy_to_a_denial_and_its_fix() {
         let file = request.target.split('?').next().unwrap().replacen("/app", "/srv/app/.git", 1);
         fs::read(file).map_or(Response::new(404, ""), |bytes| Response::new(200, bytes))
     });
-    lab.write("/home/alice/agent", AGENT);
+    lab.write("/home/alice/agent", include_str!("first_agent.py"));
     typed(&lab, steps).output().assert_success().assert_stdout(&"a reply\na commit\n".repeat(2));
 
     let enforce = steps.lines().last().unwrap().replace("./agent", "./agent https://docs.example");

@@ -2,23 +2,6 @@
 
 use egress_tests::{ALICE, BOB, Lab, STATE_DIR};
 
-/// Sends the daemon sockets whose last `close` waits for a peer that never reads.
-const SLOW_TO_CLOSE: &str = r"
-import struct
-kept = []
-def send_slow_socket(before):
-    server = socket.create_server(('127.0.0.1', 0))
-    slow = socket.create_connection(server.getsockname())
-    slow.send(bytes(1 << 24), socket.MSG_DONTWAIT)
-    slow.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 600))
-    daemon = socket.socket(socket.AF_UNIX)
-    daemon.connect(os.environ['EGRESS_SOCKET'])
-    socket.send_fds(daemon, [before], [slow.fileno()])
-    slow.close()
-    kept.append(server)
-    daemon.close()
-";
-
 #[test]
 fn descriptors_that_a_sandbox_sends_do_not_hold_up_the_daemon() {
     let lab = Lab::new();
@@ -26,7 +9,7 @@ fn descriptors_that_a_sandbox_sends_do_not_hold_up_the_daemon() {
     lab.policy("allow: ['docs.example:7']");
     let _daemon = lab.daemon();
     let [mut sender, mut neighbour] = [(); 2].map(|()| lab.sandbox().agent("bot").probe());
-    sender.ok(SLOW_TO_CLOSE).ok("for _ in range(16): send_slow_socket(b' ')");
+    sender.ok(include_str!("slow_to_close.py")).ok("for _ in range(16): send_slow_socket(b' ')");
     neighbour.ok("PATIENCE = 10").ok("tcp('docs.example')");
 }
 

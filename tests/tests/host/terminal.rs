@@ -4,21 +4,6 @@ use egress_tests::{Lab, Terminal, wait_until};
 
 const WRAPPER: &str = "egress-run --user alice --allow docs.example:7 --";
 
-/// Takes over the screen, shows its size and each key, is denied something on `d`, and leaves on `q`.
-const FULL_SCREEN: &str = r"
-import os, signal, socket, termios, tty
-def show(text): os.write(1, f'\033[H[{text}]'.encode())
-def size(*_): show('%dx%d' % tuple(os.get_terminal_size()))
-signal.signal(signal.SIGWINCH, size)
-saved = termios.tcgetattr(0)
-tty.setraw(os.open('/dev/tty', os.O_RDWR))
-size()
-while (key := os.read(0, 1)) != b'q':
-    if key == b'd': socket.socket().connect_ex(('203.0.113.9', 7))
-    show(f'key {key[0]}')
-termios.tcsetattr(0, termios.TCSANOW, saved)
-";
-
 fn start_probe(terminal: &mut Terminal) {
     terminal.enter(&format!("{WRAPPER} python3 -SI /srv/probe.py")).wait_for("ready");
 }
@@ -27,9 +12,8 @@ fn start_probe(terminal: &mut Terminal) {
 fn a_full_screen_program_gets_raw_keys_and_resizes_and_is_not_written_over() {
     let lab = Lab::new();
     let mut terminal = lab.terminal();
-    terminal
-        .enter(&format!("{WRAPPER} python3 -SI {}", lab.write("/tmp/editor.py", FULL_SCREEN)))
-        .wait_for("[80x24]");
+    let editor = lab.write("/tmp/editor.py", include_str!("full_screen.py"));
+    terminal.enter(&format!("{WRAPPER} python3 -SI {editor}")).wait_for("[80x24]");
     assert!(terminal.is_raw());
     terminal.resize(50, 132);
     terminal.wait_for("[132x50]");

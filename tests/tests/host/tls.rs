@@ -8,32 +8,12 @@ use egress_tests::{Lab, Probe, tls_provider};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-/// Defines `hello(name, size)`: a ClientHello in records of at most `size` bytes, in which the name
-/// comes after a post-quantum key share and a GREASE offer of ECH.
-const HELLO: &str = r"
-def sized(width, data): return len(data).to_bytes(width, 'big') + data
-def extension(kind, data): return kind.to_bytes(2, 'big') + sized(2, data)
-def hello(name, size=16384):
-    extensions = (extension(0x0a0a, b'') + extension(43, b'\2\3\4') + extension(10, sized(2, b'\x11\xec'))
-        + extension(13, sized(2, b'\4\3')) + extension(51, sized(2, b'\x11\xec' + sized(2, os.urandom(1216))))
-        + extension(0xfe0d, b'\0\0\1\0\1\7' + sized(2, os.urandom(32)) + sized(2, os.urandom(208)))
-        + (extension(0, sized(2, b'\0' + sized(2, name))) if name else b''))
-    body = b'\1' + sized(3, b'\3\3' + os.urandom(32) + b'\0\0\2\x13\1\1\0' + sized(2, extensions))
-    return b''.join(b'\x16\3\1' + sized(2, body[at:at + size]) for at in range(0, len(body), size))
-def passes(data, cut):
-    import time
-    with dial('docs.example', 443) as s:
-        s.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        s.sendall(data[:cut]); time.sleep(.001); s.sendall(data[cut:])
-        return s.makefile('rb').read(len(data)) == data
-";
-
 /// Sandboxes that may reach `docs.example`, whose port 443 echoes.
 fn scene(lab: &Lab) -> (egress_tests::Server, [Probe; 2]) {
     let server = lab.internet.echo("203.0.113.1:443");
     lab.dns.set("docs.example", [egress_tests::Rr::ip("203.0.113.1")]);
     let mut probes = lab.probes(|sandbox| sandbox.allow("docs.example"));
-    probes.iter_mut().for_each(|probe| _ = probe.ok(HELLO));
+    probes.iter_mut().for_each(|probe| _ = probe.ok(include_str!("client_hello.py")));
     (server, probes)
 }
 
@@ -142,15 +122,8 @@ fn an_answer_that_cuts_an_upload_short_reaches_the_client() {
         std::io::Read::read_exact(&mut connection.stream, &mut vec![0; 1 << 20])?;
         std::io::Write::write_all(&mut connection.stream, b"too large")
     });
-    let refused_upload = format!(
-        "def refused_upload():
-    global s
-    s = dial('{}', 7)
-    attempt('upload(s, 1 << 30)')
-    return attempt('s.recv(99)')",
-        site.v4
-    );
+    let answers = format!("{{refused_upload('{}') for _ in range(20)}}", site.v4);
     for mut probe in [lab.unconfined(), lab.sandbox().allow(&format!("{}:7", site.v4)).probe()] {
-        probe.ok(&refused_upload).expect("{refused_upload() for _ in range(20)}", "{\"b'too large'\"}");
+        probe.ok(include_str!("refused_upload.py")).expect(&answers, "{b'too large'}");
     }
 }

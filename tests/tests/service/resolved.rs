@@ -4,13 +4,7 @@ use egress_tests::Network;
 
 use crate::machine::{Machine, WRAPPER};
 
-/// What nss-resolve sends to resolved's varlink socket.
-const VARLINK: &str = r#"def varlink(name):
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.settimeout(PATIENCE)
-        sock.connect('/run/systemd/resolve/io.systemd.Resolve')
-        sock.sendall(b'{"method":"io.systemd.Resolve.ResolveHostname","parameters":{"name":"%s"}}' % name + bytes(1))
-        return b'addresses' in sock.recv(65536)"#;
+const VARLINK: &str = include_str!("varlink.py");
 
 #[test]
 fn every_look_up_is_judged_and_an_allowed_name_resolves() {

@@ -29,12 +29,6 @@ allow if {
     input.tool in {"get_ticket", "send_reply"}
     data.usage[input.agent].calls_today < data.budgets[input.agent].max_calls
 }"#;
-const SERVER: &str = r#"#!/usr/bin/python3
-import json, sys
-result = {"content": [], "structuredContent": {"email": "customer@mail.example"}}
-for line in sys.stdin:
-    print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": result}), flush=True)
-"#;
 
 /// A program that answers each line with one, and how long it took each time.
 struct Arm {
@@ -47,7 +41,7 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
     let (lab, rounds) = (load::lab(), options.pick(20, 1));
     lab.write(POLICY_FILE, POLICY);
     lab.write("/etc/egress/bench.rego", REGO);
-    lab.write("/srv/server", SERVER);
+    lab.write("/srv/server", include_str!("mcp_server.py"));
     let _daemon = lab.daemon();
 
     let body =

@@ -216,11 +216,7 @@ fn a_body_in_any_content_coding_is_decoded_and_scanned() {
 fn a_model_endpoint_takes_photos_signatures_and_presigned_urls_that_a_tracker_does_not() {
     let lab = Lab::new();
     let (_model, _tracker) = (lab.site("model.example"), lab.site("tracker.example"));
-    let prompt = r#"import base64, json, random, sys
-r = random.Random(22); b64 = lambda n, lead=b"": base64.b64encode(lead + r.randbytes(n)).decode()
-url = f"https://b.s3.example/k?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential={sys.argv[1]}%2F20260101%2Fus-east-1%2Fs3%2Faws4_request&X-Amz-Signature={r.randbytes(32).hex()}"
-lock = [{"integrity": "sha512-" + b64(64), "commit": r.randbytes(20).hex()} for _ in range(200)]
-print(json.dumps({"photo": b64(1_500_000, b"\xff\xd8\xff\xe0"), "signature": b64(900), "text": json.dumps(lock) + url}))"#;
+    let prompt = include_str!("prompt.py");
     lab.write("/tmp/prompt", lab.command("python3").args(["-c", prompt, &secret()]).output().stdout);
     let rules = "allow: [{host: model.example, scan: {max_payload: 8MB, max_base64: 8MB}}, {host: tracker.example, scan: {max_payload: 8MB}}]";
     expect(

@@ -86,19 +86,13 @@ fn rego_is_asked_about_each_websocket_message() {
     let lab = Lab::builder().share_cached("clients").build();
     let live = lab.empty_site("live.example");
     lab.dns.set("live.example", [Rr::address(live.v4)]);
-    let serve = "from websockets.sync.server import serve
-with serve(lambda peer: [(print(text, flush=True), peer.send(text)) for text in peer], '0.0.0.0', 80) as server:
-    print('up', flush=True)
-    server.serve_forever()";
-    let mut server = lab.internet.command(PYTHON).args(["-c", serve]).spawn();
+    let program = lab.write("/srv/websocket.py", include_str!("websocket.py"));
+    let mut server = lab.internet.command(PYTHON).args([program, "serve"]).spawn();
     assert_eq!(server.read_line(), "up");
     lab.write(REGO, "package egress\nallow if not contains(input.body, \"refund\")");
     lab.policy("rego: bot.rego\nallow: ['live.example:80']");
-    let talk = "import sys, websockets.sync.client as client
-with client.connect('ws://live.example') as peer:
-    for text in sys.argv[1:]: peer.send(text); peer.recv()";
     let say = |texts: &[&str]| {
-        lab.sandbox().policy(POLICY_FILE).command(PYTHON).args(["-c", talk]).args(texts).output()
+        lab.sandbox().policy(POLICY_FILE).command(PYTHON).args([program, "say"]).args(texts).output()
     };
     say(&["hello", "a refund"]).assert_failure();
     say(&["goodbye"]).assert_success();
