@@ -1,4 +1,4 @@
-//! A record in a few words, for tables. The text is the agent's: pass it through [`inert`](crate::inert).
+//! A record in a few words, for tables. The text is the agent's: pass it through [`inert`](crate::inert()).
 
 use std::net::IpAddr;
 

@@ -28,7 +28,7 @@ pub struct Filter {
     pub events: Vec<String>,
     /// At or after this time.
     pub since: Option<SystemTime>,
-    /// A [`query`](crate::query) also takes the flows that began before `since` and lasted until then.
+    /// A [`query`](crate::query()) also takes the flows that began before `since` and lasted until then.
     pub earlier_flows: bool,
     /// Before this time.
     pub until: Option<SystemTime>,
