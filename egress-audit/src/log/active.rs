@@ -19,7 +19,7 @@ pub(super) struct Active {
     /// The offset just past the last whole line.
     pub(super) len: u64,
     /// Whether part of a line may lie beyond `len`.
-    ragged: bool,
+    has_torn_tail: bool,
     index: Builder,
 }
 
@@ -57,16 +57,16 @@ impl Active {
             self.len += line.len() as u64;
             self.head = Head { seq: self.head.seq.saturating_add(1), hash };
         }
-        let trim = if self.ragged { written.is_ok() } else { written.is_err() };
+        let trim = if self.has_torn_tail { written.is_ok() } else { written.is_err() };
         if trim {
-            self.ragged = self.file.set_len(self.len).is_err();
+            self.has_torn_tail = self.file.set_len(self.len).is_err();
         }
         written
     }
 
     /// For a file that is left as it is, with no `repair` record.
     pub(super) fn drop_torn_line(&self) -> io::Result<()> {
-        if self.ragged { self.file.set_len(self.len) } else { Ok(()) }
+        if self.has_torn_tail { self.file.set_len(self.len) } else { Ok(()) }
     }
 
     /// Whether something else has truncated the file. Ask before each write, which would hide that behind a hole.
@@ -90,7 +90,7 @@ impl Active {
         copied.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         self.move_other_file_aside()?;
         fs::rename(draft, &self.path)?;
-        (self.file, self.ragged) = (Arc::new(copy), false);
+        (self.file, self.has_torn_tail) = (Arc::new(copy), false);
         Ok(())
     }
 
@@ -109,14 +109,14 @@ impl Active {
     }
 
     fn new(file: File, path: &Path, head: Head, begun: Time, len: u64) -> io::Result<Active> {
-        let ragged = file.metadata()?.len() > len;
+        let has_torn_tail = file.metadata()?.len() > len;
         Ok(Active {
             file: Arc::new(file),
             path: path.to_owned(),
             head,
             begun,
             len,
-            ragged,
+            has_torn_tail,
             index: Builder::default(),
         })
     }

@@ -101,7 +101,7 @@ impl<'a> Chain<'a> {
             self.verdict.checkpoints_matched += 1;
         }
         if is_signed(record) {
-            self.obey(record).ok_or(Refusal::Here(Problem::Unreadable))?;
+            self.apply_signed(record).ok_or(Refusal::Here(Problem::Unreadable))?;
             self.verdict.last_seq = record.seq;
             if begins_run {
                 self.verdict.first_seq = record.seq;
@@ -156,8 +156,8 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Acts on a record whose signature holds.
-    fn obey(&mut self, record: &Fields) -> Option<()> {
+    /// Applies the key change, repair or retention in a record whose signature holds. `None` if it is malformed.
+    fn apply_signed(&mut self, record: &Fields) -> Option<()> {
         match &*record.event {
             "key" => self.key = self.key.successor(&serde_json::from_str(record.line).ok()?)?,
             "repair" => self.verdict.repairs += 1,

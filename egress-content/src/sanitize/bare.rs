@@ -9,9 +9,9 @@ use super::destination::decode;
 use super::pass::Pass;
 use super::structure::holding;
 
-/// Renderers leave these out of a link that they end.
+/// Punctuation that renderers do not count as part of a bare URL when it comes last.
 const TRAILING: &[char] = &['?', '!', '.', ',', ':', ';', '*', '_', '~', '\'', '"'];
-/// No allowed URL is longer, which bounds the work on a word made of many.
+/// The longest URL that can be allowed. It bounds the work on one word that holds many URLs.
 const MAX_ALLOWED: usize = 2048;
 /// Endings of file names that are no top-level domain, so that `Node.js/Deno` is not taken for an address.
 const NOT_DOMAINS: [&str; 40] = [
@@ -77,11 +77,11 @@ impl Pass<'_> {
         let word = &rest[..length.or((rest.len() < MAX_ALLOWED).then_some(rest.len()))?];
         let slashes = word.find("://").filter(|&at| at <= 5).map_or(0, |at| at + 3);
         let authority = word[slashes..].split('/').next()?;
-        // No host has one of these in it, so a link that runs past them leads nowhere.
+        // No host name contains these characters, so a link that runs past them leads nowhere.
         let url = word.split(['<', '>', ']', '|']).next()?;
         let url = url.trim_end_matches(|c| TRAILING.contains(&c) || c == ')');
         let allowed = match slashes {
-            // Letters past ASCII before it would make it another host.
+            // Non-ASCII letters just before the name would make it another host.
             0 => {
                 url.starts_with(|c: char| c.is_ascii_alphanumeric())
                     && !self.text[..start].ends_with(|c: char| !c.is_ascii() && c.is_alphanumeric())

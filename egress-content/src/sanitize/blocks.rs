@@ -1,4 +1,4 @@
-//! A stream in, blocks out: runs of lines that no link, tag, quote or list reaches out of.
+//! Cuts a stream into blocks: runs of lines that no link, tag, quote or list reaches out of.
 //!
 //! A block ends after a blank line. If it may hold a list item or a footnote, it goes on for as
 //! long as what follows is indented. The cuts depend on the bytes alone, never on how they arrive.
@@ -7,7 +7,7 @@ use std::ops::Range;
 
 #[derive(Default)]
 pub(super) struct Cutter {
-    /// Where the line being read starts, and how far it is known to have no end.
+    /// Where the current line starts, and how far it has been searched for a line ending.
     line: usize,
     searched: usize,
     has_list: bool,

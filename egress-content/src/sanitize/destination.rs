@@ -1,16 +1,16 @@
-//! A destination as written in, whether any browser would leave the page's origin for it out.
+//! Decides whether a link's destination, as written, would take any browser off the page's origin.
 
 use std::borrow::Cow;
 
 use url::Url;
 
-/// Tries it both as HTML reads it and as Markdown does, which also drops backslashes.
+/// Tries the destination both as HTML reads it and as Markdown does, which also drops backslashes.
 pub(super) fn is_remote(written: &str) -> bool {
     leaves_origin(&html_escape::decode_html_entities(written))
         || written.contains('\\') && leaves_origin(&decode(written))
 }
 
-/// Pixels in the text itself. SVG is not among them, as it can refer to other files.
+/// Whether the destination is a raster image in a `data:` URL. SVG does not count, as it can refer to other files.
 pub(super) fn is_inline_image(written: &str) -> bool {
     let kind = written.strip_prefix("data:image/").and_then(|rest| rest.split_once(";base64,"));
     kind.is_some_and(|(kind, _)| matches!(kind, "png" | "jpeg" | "gif" | "webp" | "avif"))
@@ -29,7 +29,7 @@ pub(super) fn decode(written: &str) -> Cow<'_, str> {
     Cow::Owned(html_escape::decode_html_entities(&plain).into_owned())
 }
 
-/// The host that a browser would ask, for the record.
+/// The host that a browser would contact, which the removal names.
 pub(super) fn host(written: &str) -> Option<String> {
     let decoded = html_escape::decode_html_entities(&written[..written.floor_char_boundary(1024)]);
     let text = decoded.trim_start();
@@ -52,7 +52,7 @@ fn leaves_origin(url: &str) -> bool {
     let (slash, rest) = url.strip_prefix(is_slash).map_or((false, url), |rest| (true, rest));
     let in_scheme = |c: char| !slash && (c.is_ascii_alphanumeric() || "+-.".contains(c));
     let after = rest.trim_start_matches(|c: char| c.is_control() || in_scheme(c));
-    // What the library left undecoded, such as `&#58` without its semicolon, a browser may not.
+    // A browser may decode an entity that the library left alone, such as `&#58` without its semicolon.
     after.starts_with("&#")
         || slash && after.starts_with(is_slash)
         || url.starts_with(|c: char| c.is_ascii_alphabetic()) && after.starts_with(':')

@@ -1,4 +1,4 @@
-//! A block's lines in, the place from which renderers may disagree about what is code out.
+//! Finds the offset in a block from which renderers may disagree about what is code.
 //!
 //! Code is left alone, so text that one parser takes for code and another renders is a way out.
 //! Extensions, versions of the specification and bugs all make such text. It is rare in honest
@@ -32,7 +32,7 @@ pub(super) fn find(text: &[u8], structure: &Structure) -> (usize, bool) {
     (from.unwrap_or(text.len()), reader.before.formula.is_some())
 }
 
-/// cmark counts a fence's length only so far.
+/// The longest fence that is trusted, since cmark caps the length that it counts.
 const MAX_FENCE: usize = 80;
 
 enum Doubt {
@@ -60,7 +60,7 @@ struct Reader<'a> {
 struct Before<'a> {
     previous: &'a [u8],
     in_html: bool,
-    /// A quote or list mark, and a list mark with a tab after it.
+    /// Whether a line had a quote or list mark, and whether a list mark had a tab after it.
     marks: bool,
     tab_after_mark: bool,
     /// Parsers differ on whether a list may start where a table, a definition or indented code ends.

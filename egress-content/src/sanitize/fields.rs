@@ -1,4 +1,4 @@
-//! A JSON value and the names of its fields in, those fields sanitised in place.
+//! Sanitises the named fields of a JSON value in place.
 
 use serde_json::Value;
 

@@ -8,9 +8,9 @@ use super::pass::Pass;
 use super::structure::{holding, verbatim_opening};
 use super::tag::{Attribute, Ending, Tag};
 
-/// These run code, or change where relative addresses lead.
+/// Elements that run code, or change where relative addresses lead.
 const ACTIVE: &[&str] = &["script", "style", "base", "applet", "param"];
-/// These are there only for what they load, so they go with their address.
+/// Elements that exist only to load something, so the whole tag is removed if its address is remote.
 const EMBEDS: &[&str] =
     &["img", "image", "iframe", "frame", "embed", "object", "link", "meta", "source", "track"];
 const ADDRESSES: &[&str] = &[
@@ -30,7 +30,8 @@ const ADDRESSES: &[&str] = &[
     "xml:base",
 ];
 const ADDRESS_LISTS: &[&str] = &["srcset", "imagesrcset", "ping", "archive", "attributionsrc"];
-/// A document of its own, a redirect, and SVG's way to set one attribute from another.
+/// Attributes that are removed whatever their value: an inline document, a redirect, and SVG's way to set one
+/// attribute from another.
 const ALWAYS: &[&str] = &["srcdoc", "http-equiv", "attributename"];
 const STYLES: &[&str] = &[
     "style",
@@ -45,7 +46,7 @@ const STYLES: &[&str] = &[
     "marker-mid",
     "marker-end",
 ];
-/// CSS gains ways to fetch, so it is the harmless functions and at-rules that are listed.
+/// The CSS functions and at-rules known to be harmless. It is an allowlist because CSS keeps gaining ways to fetch.
 const CSS_FUNCTIONS: &[&str] = &[
     "",
     "rgb",
@@ -121,7 +122,7 @@ impl Pass<'_> {
         }
     }
 
-    /// What the attribute would be removed as, if it has to go.
+    /// The kind of removal that the attribute needs, or `None` if it may stay.
     fn judge(&self, tag: &Tag, attribute: &Attribute) -> Option<Kind> {
         let name = self.text[attribute.name.clone()].to_ascii_lowercase();
         let (name, value) = (name.as_str(), &self.text[attribute.value.clone()]);
@@ -197,7 +198,7 @@ fn css_fetches(css: &str) -> bool {
     })
 }
 
-/// The first address in a piece of CSS or script, for the record.
+/// The first address in a piece of CSS or script, whose host the removal names.
 fn first_url(code: &str) -> &str {
     let url = code.find("//").map_or("", |at| &code[at..]);
     &url[..run(url.as_bytes(), |byte| byte > b' ' && !b"\"'();,".contains(&byte))]

@@ -1,4 +1,4 @@
-//! One line in, what it could start in any parser's reading out.
+//! Tests of one line for what any parser could take it to start: a table, a fence or an HTML block.
 
 use super::blocks::{list_marker, run, starts_like};
 

@@ -59,7 +59,7 @@ impl Pass<'_> {
             return;
         }
         let Some(link) = link else {
-            // Not a link to our parser, so only the destination goes.
+            // Our parser sees no link here, so only the destination is removed.
             let closed = self.text[end..].starts_with(')');
             return self.remove(if closed { at + 1..end + 1 } else { url }, Kind::Link, written);
         };

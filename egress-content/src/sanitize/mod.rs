@@ -1,4 +1,4 @@
-//! Markdown in, the same Markdown without anything remote out.
+//! Removes everything remote from Markdown, and leaves the rest as it is.
 //!
 //! ```text
 //! bytes ─▶ blocks ─▶ structure ─▶ links, html, bare ─▶ edits ─┬▶ none: the block is output
@@ -60,7 +60,7 @@ pub enum Kind {
     Email,
     Html,
     Css,
-    /// The punctuation of a block in which each removal uncovered another.
+    /// A block that still held something remote at the last pass allowed, so its markup characters were blanked.
     Tangle,
 }
 

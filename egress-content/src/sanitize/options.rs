@@ -81,7 +81,7 @@ impl Options {
         self.images.iter().any(|(_, store)| url.strip_prefix(store).is_some_and(is_file_path))
     }
 
-    /// Where the store has this image.
+    /// The image's URL in the operator's store, if a mapping covers it.
     pub(super) fn stored(&self, url: &str) -> Option<String> {
         let url = url.split(['?', '#']).next()?;
         let mut places = self.images.iter().flat_map(|(from, store)| [(store, store), (from, store)]);

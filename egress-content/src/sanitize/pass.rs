@@ -1,4 +1,4 @@
-//! A block in, passes over it until one finds nothing, the block out.
+//! Cleans one block, by repeating passes over it until a pass removes nothing.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -10,8 +10,8 @@ use super::{Kind, Options, Removal, Sanitized, bare, destination};
 /// Honest text needs two passes. The bound keeps the work linear when each removal uncovers another.
 const MAX_PASSES: usize = 6;
 
-/// What earlier output means for the next block. It depends on the output alone, so that a second
-/// run sees the same.
+/// The state carried from one block to the next. It depends on the output alone, so that sanitising
+/// that output again changes nothing.
 pub(super) struct Cleaner {
     pub(super) options: Options,
     /// See [`Structure::reopen`] and [`Structure::lasting_doubt`].
@@ -23,7 +23,8 @@ pub(super) struct Cleaner {
     scratch: String,
 }
 
-/// An image may use a definition from anywhere in the text, so only one of the two can be kept.
+/// Whether an allowed definition or a reference-style image has been kept. An image may use a definition from
+/// anywhere in the text, so keeping one rules out the other.
 #[derive(Clone, Copy, Default)]
 pub(super) struct References {
     pub(super) image: bool,
@@ -38,13 +39,13 @@ pub(super) struct Pass<'a> {
     pub(super) references: References,
     /// Whether a `![` has come that some renderer might pair with a later destination.
     pub(super) loose_image: bool,
-    /// The text around the current place that is neither inert nor dealt with.
+    /// The range around the current offset that is neither inert nor already judged.
     pub(super) free: Range<usize>,
     /// How far words have been checked for escapes.
     pub(super) decoded_to: usize,
     /// The end of the last URL that stays because its host is allowed.
     pub(super) allowed_to: usize,
-    /// How far there is known to be no `</script>`, and no `</style>`.
+    /// How far the text has been searched in vain for `</script>`, and for `</style>`.
     pub(super) unclosed_to: [usize; 2],
     /// The end of the last tag that stays and that every parser takes for one.
     pub(super) tag_end: usize,
@@ -73,7 +74,7 @@ impl Cleaner {
         } else if passes == MAX_PASSES {
             self.pass(&block, &mut Vec::new()).map(|edited| {
                 output.removals.push(Removal { kind: Kind::Tangle, host: None });
-                untangle(&edited)
+                blank_triggers(&edited)
             })
         } else {
             self.pass(&block, &mut output.removals)
@@ -86,7 +87,7 @@ impl Cleaner {
             }
             return output.text.push_str(&block);
         };
-        // An edit can empty a line, and a second run would cut there.
+        // An edit can empty a line, where a second run would end the block, so the edited text is cut again.
         let (mut cutter, mut rest) = (Cutter::default(), edited.as_str());
         while let Some(length) = cutter.next(rest.as_bytes(), true) {
             self.clean(&rest[..length], (passes + 1).min(MAX_PASSES), output);
@@ -94,7 +95,7 @@ impl Cleaner {
         }
     }
 
-    /// Keeps the block's start from meaning something else in place than it does alone.
+    /// Adjusts the start of the block so that it parses the same after the earlier output as it does alone.
     fn align<'a>(&self, mut block: &'a str) -> Cow<'a, str> {
         // Only some renderers skip a byte order mark, which matters if it stands before markup.
         if let Some(rest) = block.strip_prefix('\u{feff}').filter(|_| !self.started) {
@@ -127,7 +128,7 @@ impl Cleaner {
         }
     }
 
-    /// Returns the edited block, or `None` and moves on if it is clean.
+    /// Returns the edited block. If the block is clean, returns `None` and updates the state for the next block.
     fn pass(&mut self, block: &str, removals: &mut Vec<Removal>) -> Option<String> {
         let (start, length) = (self.reopen.len(), self.reopen.len() + block.len());
         self.fill_scratch(block);
@@ -227,7 +228,7 @@ pub(super) const fn byte_set(bytes: &[u8]) -> [bool; 256] {
     set
 }
 
-/// Every remote thing has one of these bytes.
+/// Whether the byte is one of those without which no link, image, tag or address can be written.
 fn is_mark(byte: &u8) -> bool {
     const MARKS: [bool; 256] = byte_set(b"!]<\\&:/.@");
     MARKS[usize::from(*byte)]
@@ -247,7 +248,7 @@ fn has_trigger(text: &[u8]) -> bool {
 }
 
 /// Blanks every byte that [`has_trigger`] looks for, so that no later pass has anything to do.
-fn untangle(block: &str) -> String {
+fn blank_triggers(block: &str) -> String {
     let www = |at: usize| at >= 3 && starts_like(&block.as_bytes()[at - 3..], "www.");
     block.char_indices().map(|(at, c)| if "[]<\\&/@?".contains(c) || www(at) { ' ' } else { c }).collect()
 }

@@ -1,4 +1,4 @@
-//! The parser's code, escapes and links in, those that every renderer reads alike out.
+//! Picks, from the code, escapes and links that the parser found, those that every renderer reads alike.
 //!
 //! Backticks pair from the left, so one that a table cell, a formula, a label or a bare URL takes
 //! for itself turns the rest of a paragraph inside out. After such a place, no span is trusted.
@@ -45,7 +45,7 @@ const MATTERS: [bool; 256] = super::pass::byte_set(b"`$[]<\n:.");
 /// Longer runs of backticks are not code to every parser.
 const MAX_BACKTICKS: usize = 16;
 
-/// What the paragraph so far holds, outside code.
+/// The markup seen earlier in the paragraph, outside code, which decides whether the next span is trusted.
 #[derive(Default)]
 struct Before {
     unsure: bool,
@@ -54,7 +54,7 @@ struct Before {
     in_brackets: bool,
     in_label: bool,
     in_url: bool,
-    /// The last bracket, if it was a `[` that can only start a link's text.
+    /// The offset of the last bracket, if it was a `[` that can only start a link's text.
     opening: Option<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! A block in, what the CommonMark parser makes of it out: code, links, HTML and definitions.
+//! Parses one block as CommonMark, and lists where its code, links, HTML and definitions are.
 
 use std::ops::Range;
 
@@ -10,10 +10,10 @@ use super::{diagram, doubt, spans};
 /// Every list is in the order of the text.
 #[derive(Default)]
 pub(super) struct Structure {
-    /// What every renderer shows as it is: code, escapes and plain link destinations.
+    /// The ranges that no renderer reads as markup: code, escapes and plain link destinations.
     pub(super) inert: Vec<Range<usize>>,
     pub(super) code_blocks: Vec<CodeBlock>,
-    /// Those of the code blocks that pages draw.
+    /// The code blocks that pages draw as diagrams.
     pub(super) diagrams: Vec<Range<usize>>,
     pub(super) code_spans: Vec<Range<usize>>,
     /// Inline links and images, in the order of their `label_end`.
@@ -23,9 +23,9 @@ pub(super) struct Structure {
     pub(super) definitions: Vec<Range<usize>>,
     /// Where lists start.
     pub(super) lists: Vec<usize>,
-    /// From here on, renderers may disagree about what is code or HTML.
+    /// The offset from which renderers may disagree about what is code or HTML.
     pub(super) doubt_from: usize,
-    /// Whether they may go on disagreeing in later blocks.
+    /// Whether renderers may go on disagreeing in later blocks.
     pub(super) lasting_doubt: bool,
     /// A line that reopens the fence or HTML block which the next block starts in.
     pub(super) reopen: String,
@@ -46,7 +46,7 @@ pub(super) struct Link {
     pub(super) image: bool,
 }
 
-/// Follows the block, so that whatever is still open at its end shows by taking this in.
+/// Appended to the block before parsing. A fence or HTML block that covers this text was left open.
 pub(super) const SENTINEL: &str = "x";
 
 /// HTML blocks that blank lines do not end. The longer of two like openings comes first.
@@ -142,7 +142,7 @@ pub(super) fn verbatim_opening(text: &[u8]) -> Option<&'static str> {
     VERBATIM.iter().copied().find(|opening| starts_like(text, opening))
 }
 
-/// The one of `ranges`, which are in order and apart, that `at` lies in.
+/// The range that contains `at`. `ranges` must be sorted and disjoint.
 pub(super) fn holding(ranges: &[Range<usize>], at: usize) -> Option<&Range<usize>> {
     ranges.get(ranges.partition_point(|range| range.end <= at)).filter(|range| range.start <= at)
 }

@@ -1,4 +1,4 @@
-//! Text at a `<` in, the start tag that a browser would read there out.
+//! Reads the start tag at a `<` as a browser would.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ pub(super) struct Tag {
 }
 
 pub(super) struct Attribute {
-    /// With the space before it.
+    /// The attribute's name and value, with the space before them.
     pub(super) whole: Range<usize>,
     pub(super) name: Range<usize>,
     pub(super) value: Range<usize>,

@@ -1,12 +1,12 @@
-//! A host name or a path goes in, and comes out fit for a record that is kept for ever.
+//! Masks the secrets in a host name or a path, so that it can be written to the audit log.
 
 use std::borrow::Cow;
 
 use super::bytes::{MIN_TOKEN, is_base64, leading};
 use super::classes::Purpose;
 use super::finding::Kind;
+use super::prefilter::Prefilter;
 use super::secrets::Strictness;
-use super::survey::Survey;
 use super::walk::{Goal, Walk, What};
 
 const MASK: &str = "[masked]";
@@ -17,7 +17,7 @@ const MAX_DECODED: usize = 64 << 10;
 pub fn mask(text: &str) -> Cow<'_, str> {
     let bytes = text.as_bytes();
     let has_marks = bytes.iter().any(|byte| matches!(byte, b'%' | b'\\' | b'&' | b'@' | b'=' | b':'));
-    if !has_marks && Survey::of(bytes).tokens().next().is_none() {
+    if !has_marks && Prefilter::of(bytes).tokens().next().is_none() {
         return Cow::Borrowed(text);
     }
     let goal = Goal {

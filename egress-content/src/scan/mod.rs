@@ -15,11 +15,11 @@ mod decode;
 mod finding;
 mod mask;
 mod noter;
+mod prefilter;
 mod redact;
 mod scanner;
 mod secrets;
 mod shown;
-mod survey;
 mod walk;
 
 pub use classes::{ClassError, DataClass, Pattern};

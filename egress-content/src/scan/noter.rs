@@ -1,6 +1,6 @@
-//! A response goes in, chunk by chunk; its values go into the store, and the store's new entries come out.
+//! Adds the data-class values in a response to the [`Shown`] store, chunk by chunk, and returns the entries to save.
 //!
-//! What ends near the end of the bytes so far may yet grow (`a@b.co` into `a@b.com`). Such a value is held:
+//! A value near the end of the bytes so far may yet grow (`a@b.co` into `a@b.com`). Such a value is held:
 //! it counts as shown at once, and is made final or released when more has arrived.
 //!
 //! A compressed file in the response is a layer of its own, which is noted in the same way as its bytes arrive.
@@ -67,7 +67,7 @@ impl Noter {
     }
 }
 
-/// What all the layers of a response write to.
+/// The state that all the layers of a response share.
 struct Notes {
     shown: Shown,
     classes: Vec<Class>,
@@ -79,7 +79,7 @@ struct Notes {
 #[derive(Default)]
 struct Layer {
     depth: usize,
-    /// The latest bytes.
+    /// The layer's most recent bytes, which the next search covers.
     text: Vec<u8>,
     /// Values that end at or before this place in `text` are final.
     settled: usize,

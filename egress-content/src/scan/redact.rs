@@ -1,4 +1,4 @@
-//! A response goes in, chunk by chunk, and comes out the same length with a known credential masked.
+//! Masks a known credential in a response, chunk by chunk, without changing the response's length.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ impl Credential {
         let mut forms = vec![hex.to_uppercase().into_bytes(), hex.into_bytes()];
         for shift in 0..3 {
             let shifted = [&[0; 2][..shift], secret].concat();
-            // Only the characters that owe nothing to the bytes on either side.
+            // Keeps only the base64 digits that do not depend on the bytes around the secret.
             let own = (shift * 8).div_ceil(6)..shifted.len() * 8 / 6;
             for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
                 forms.extend(engine.encode(&shifted).as_bytes().get(own.clone()).map(<[u8]>::to_vec));
@@ -108,7 +108,7 @@ struct Forms {
 
 enum Match {
     Whole(usize),
-    /// The text ends before it differs.
+    /// The text matches as far as it goes, but ends before the form does.
     Begun,
     No,
 }

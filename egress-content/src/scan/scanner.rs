@@ -1,4 +1,4 @@
-//! The way in: one part of a request and the options of its rule go in, findings come out.
+//! The scanner's entry point: searches one part of a request under the options of its rule.
 
 mod authentication;
 
@@ -58,7 +58,8 @@ pub struct Options<'a> {
     pub max_base64: Option<usize>,
     /// The most bytes that decompression may produce, over all layers of the part.
     pub max_decoded: usize,
-    /// What is no finding: data classes and kinds of secret by name, and the words `secrets` and `base64`.
+    /// What the part may hold without a finding: data classes and kinds of secret by name, and the words `secrets`
+    /// and `base64`.
     pub may_carry: &'a [String],
     /// What the agent was shown. Without it, every match of an `only_shown` class is a finding.
     pub shown: Option<&'a Shown>,

@@ -120,7 +120,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     values: HashSet<u64>,
-    /// With the number of responses that hold each.
+    /// The hashes of held values, each with the number of responses that hold it.
     held: HashMap<u64, usize>,
     full: HashSet<u64>,
     covers_all: bool,

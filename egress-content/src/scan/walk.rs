@@ -12,8 +12,8 @@ use super::decode::magic::{self, Magic};
 use super::decode::stage::least_cost;
 use super::decode::{Dropped, escapes, json, multipart, radix, utf16};
 use super::finding::{Encoding, Kind};
+use super::prefilter::Prefilter;
 use super::secrets::{self, Strictness};
-use super::survey::Survey;
 
 /// How many encodings may lie inside one another.
 pub const MAX_DEPTH: usize = 8;
@@ -27,7 +27,7 @@ const FUEL_AT_START: usize = 64 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct Goal<'a> {
     pub secrets: Option<Strictness>,
-    /// The kinds of secret that are no hits.
+    /// The kinds of secret that the rule allows, which are not reported.
     pub carried_kinds: &'a [&'a str],
     pub classes: &'a [&'a Class],
     pub purpose: Purpose<'a>,
@@ -40,7 +40,7 @@ pub(super) struct Goal<'a> {
 
 pub(super) struct Hit {
     pub what: What,
-    /// The bytes of the outermost text that hold it.
+    /// The bytes of the outermost text that hold the hit.
     pub range: Range<usize>,
     pub encodings: Vec<Encoding>,
 }
@@ -114,7 +114,7 @@ impl<'a> Walk<'a> {
         }
         // A gzip file name or a skippable zstd frame is sent but is no part of the output.
         if self.hits.len() == first {
-            self.apply_rules(bytes, &Survey::of(bytes), None);
+            self.apply_rules(bytes, &Prefilter::of(bytes), None);
         }
     }
 
@@ -154,17 +154,17 @@ impl<'a> Walk<'a> {
         if !self.spend(text.len() + FUEL_PER_LAYER, &all) {
             return;
         }
-        let survey = &Survey::of(text);
-        self.apply_rules(text, survey, escapes);
+        let prefilter = &Prefilter::of(text);
+        self.apply_rules(text, prefilter, escapes);
         if self.goal.max_decoded.is_some() {
-            self.compressed(text, survey, escapes);
+            self.compressed(text, prefilter, escapes);
         }
         if let Some(plain) = utf16::decode(text).filter(|_| escapes.is_none()) {
             let place = |at: Range<usize>| (at.start * 2 + 2..at.end * 2 + 2, Encoding::Utf16);
             self.inside(all, |walk| walk.layer(&plain, None), place);
         }
         let mut from = 0;
-        while let Some(window) = escapes::next_window(text, survey, from).filter(|_| !self.done()) {
+        while let Some(window) = escapes::next_window(text, prefilter, from).filter(|_| !self.done()) {
             from = window.source.end;
             // A long row of backslashes halves at every layer and hides nothing.
             if self.depth < MAX_DEPTH || escapes::may_hide_text(&text[window.source.clone()]) {
@@ -174,10 +174,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn apply_rules(&mut self, text: &[u8], survey: &Survey, escapes: Option<&Dropped>) {
+    fn apply_rules(&mut self, text: &[u8], prefilter: &Prefilter, escapes: Option<&Dropped>) {
         let mut tokens = self.goal.secrets.map(|strictness| secrets::Search::new(text, strictness));
         let mut decoded_to = 0;
-        for run in survey.tokens() {
+        for run in prefilter.tokens() {
             if self.done() {
                 return;
             }
@@ -196,9 +196,9 @@ impl<'a> Walk<'a> {
             }
         }
         if let Some(search) = &mut tokens {
-            search.by_keyword(survey, &mut |name, at| self.report(Kind::Secret(name), at));
+            search.by_keyword(prefilter, &mut |name, at| self.report(Kind::Secret(name), at));
         }
-        classes::find(text, survey, self.goal.classes, self.goal.purpose, &mut |class, hash, range| {
+        classes::find(text, prefilter, self.goal.classes, self.goal.purpose, &mut |class, hash, range| {
             self.push(What::Value { class, hash }, range);
             !self.done()
         });
@@ -216,10 +216,10 @@ impl<'a> Walk<'a> {
     }
 
     /// Searches what has a known magic number, and reports what is compressed in a way that cannot be opened.
-    fn compressed(&mut self, text: &[u8], survey: &Survey, escapes: Option<&Dropped>) {
+    fn compressed(&mut self, text: &[u8], prefilter: &Prefilter, escapes: Option<&Dropped>) {
         let is_intact = escapes.is_none();
         let (mut from, mut stored_file) = (0, None);
-        for (start, magic) in survey.marks().filter_map(|mark| magic::sniff(text, mark)) {
+        for (start, magic) in prefilter.marks().filter_map(|mark| magic::sniff(text, mark)) {
             if self.done() {
                 return;
             }
@@ -315,7 +315,7 @@ impl<'a> Walk<'a> {
         self.fuel = self.fuel.saturating_add(decompressed.saturating_mul(FUEL_PER_BYTE));
     }
 
-    /// Whether the search goes on.
+    /// Spends `fuel` on the range `on`, and returns whether the search may go on.
     fn spend(&mut self, fuel: usize, on: &Range<usize>) -> bool {
         match self.fuel.checked_sub(fuel) {
             Some(left) => self.fuel = left,

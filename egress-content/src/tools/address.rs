@@ -1,4 +1,4 @@
-//! The text of a URL in, the one host that every reader of it would reach out.
+//! Parses a URL, and refuses it unless every parser would read the same host from it.
 
 use url::Url;
 

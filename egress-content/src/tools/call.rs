@@ -1,4 +1,4 @@
-//! A call's arguments in, the URL-shaped ones that refuse it out.
+//! Finds the URL-shaped arguments for which a call is refused.
 
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ pub type HostCheck<'a> = &'a dyn Fn(&ArgumentPath, &Address) -> bool;
 #[error("`{path}` {fault}")]
 pub struct UrlArgument {
     pub path: ArgumentPath,
-    /// Where a browser would go, if anywhere.
+    /// The host that a browser would contact for the value, if any.
     pub host: Option<String>,
     pub fault: UrlFault,
 }

@@ -1,4 +1,4 @@
-//! A list of tools in MCP, OpenAI or Anthropic form in, each tool's name and schema out.
+//! Reads each tool's name and schema from a list in MCP, OpenAI or Anthropic form.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! Bytes from an agent in, one unambiguous JSON value out.
+//! Reads an agent's bytes as one JSON value, and refuses JSON that parsers would read differently.
 
 use std::cell::Cell;
 use std::fmt;
@@ -102,7 +102,7 @@ fn representable(text: &[u8]) -> Option<Vec<u8>> {
     (copy != text).then_some(copy)
 }
 
-/// JavaScript makes them whenever it cuts a string in the middle of an emoji.
+/// Lone surrogates are replaced, not refused: JavaScript makes one whenever it cuts a string inside an emoji.
 fn replace_lone_surrogates(string: &mut [u8]) {
     let code_unit = |text: &[u8], at: usize| {
         let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;

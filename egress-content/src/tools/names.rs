@@ -1,4 +1,4 @@
-//! A parameter's name in, what it stands for out, however it is spelt.
+//! Tells from a parameter's name, however it is spelt, whether it stands for a URL, a recipient or a sender.
 
 /// Whether the name says that the value is somewhere to fetch from or send to.
 pub(super) fn is_url_name(name: &str) -> bool {
@@ -37,7 +37,7 @@ pub fn same_but_for_case(a: &str, b: &str) -> bool {
 }
 
 const URL_WORDS: &[&str] = &["uri", "iri", "href", "link", "hyperlink", "permalink", "redirect", "srcset"];
-/// These count when written as one word or as two.
+/// Names for a URL that count whether they are written as one word or as two.
 const URL_COMPOUNDS: &[&str] = &[
     "webhook",
     "callback",
@@ -53,7 +53,7 @@ const URL_COMPOUNDS: &[&str] = &[
     "imgsrc",
     "webaddress",
 ];
-/// What comes before `uri` in a name with no separators. `missouri` is why there is a list.
+/// The words that may come before `uri` in a name with no separators. Taking any word would match `missouri`.
 const BEFORE_URI: &[&str] =
     &["redirect", "callback", "webhook", "base", "request", "resource", "image", "file", "target", "source"];
 /// A last word that makes the name something about a URL: `webhook_id`, `link_text`.
@@ -132,7 +132,7 @@ fn singular(word: &str) -> &str {
     word.strip_suffix('s').filter(|stem| !stem.ends_with('s')).unwrap_or(word)
 }
 
-/// By way of the capital, so that the long s and the Kelvin sign fold as they do in Go.
+/// Folds case through the capital letter, so that the long s and the Kelvin sign fold as they do in Go.
 fn fold(letter: char) -> char {
     letter.to_uppercase().flat_map(char::to_lowercase).next().unwrap_or(letter)
 }

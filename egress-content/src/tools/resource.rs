@@ -1,4 +1,4 @@
-//! The URI of an MCP resource in, whether a server might go to the network for it out.
+//! Decides whether a server might go to the network for the URI of an MCP resource.
 
 /// Schemes whose authority is a host to connect to. A server's own scheme, as in `notes://today`, is not one.
 const NETWORK_SCHEMES: &[&str] = &[

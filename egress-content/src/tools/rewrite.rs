@@ -1,4 +1,4 @@
-//! A tool's schema in, the schema that the model may see out.
+//! Rewrites a tool's schema into the one that the model may see.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,11 +10,11 @@ use super::walk::{self, MAX_DEPTH, Node, Walk, identity};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rewritten {
-    /// Without the bound and URL-shaped parameters, and otherwise as it was.
+    /// The schema without its bound and URL-shaped parameters, and otherwise unchanged.
     pub schema: Value,
     /// The URL-shaped parameters that were taken out.
     pub removed: Vec<Parameter>,
-    /// One of them without which no call is valid. If there is one, hide the tool.
+    /// A removed parameter without which no call is valid. If there is one, hide the tool.
     pub requires: Option<ArgumentPath>,
 }
 
@@ -27,7 +27,7 @@ impl Schema {
         excepted: &dyn Fn(&ArgumentPath) -> bool,
     ) -> Result<Rewritten, SchemaError> {
         let (mut cuts, mut removed, mut seen) = (Cuts::new(), Vec::new(), HashSet::new());
-        self.survey(&mut |holder, path, shape| {
+        self.visit_parameters(&mut |holder, path, shape| {
             let is_bound = bound.iter().any(|name| path.is_within(name));
             let url = shape.filter(|shape| shape.is_url());
             let refused = url.filter(|_| !is_bound && !excepted(path));
@@ -66,7 +66,7 @@ impl<'a> Needs<'a> {
         if depth == MAX_DEPTH {
             return Err(SchemaError::TooComplex);
         }
-        // Entered first, so that a cycle ends here.
+        // The node is cached before its children are visited, so that a cycle of references ends here.
         self.known.insert(identity(node), None);
         let needed = self.of_node(node, depth + 1)?;
         self.known.insert(identity(node), needed.clone());

@@ -1,4 +1,4 @@
-//! A tool's input schema in, its URL-shaped parameters and free recipients out.
+//! Finds the URL-shaped parameters and free recipients in a tool's input schema.
 
 use std::collections::{HashMap, HashSet};
 
@@ -48,7 +48,7 @@ impl Schema {
     /// Lists parameters in the schema's order. A recursive definition is listed at its first level.
     pub fn parameters(&self) -> Result<Vec<Parameter>, SchemaError> {
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
-        self.survey(&mut |_, path, shape| {
+        self.visit_parameters(&mut |_, path, shape| {
             let parameter = shape.map(|shape| Parameter { path: path.clone(), shape });
             found.extend(parameter.filter(|parameter| seen.insert(parameter.clone())));
             !shape.is_some_and(Shape::is_url)
@@ -56,10 +56,10 @@ impl Schema {
         Ok(found)
     }
 
-    pub(super) fn survey(&self, visit: &mut Visit<'_>) -> Result<(), SchemaError> {
+    pub(super) fn visit_parameters(&self, visit: &mut Visit<'_>) -> Result<(), SchemaError> {
         let walk = Walk::new(&self.0);
         let root = walk.root()?;
-        Survey { walk, visit, open: Vec::new(), entered: HashMap::new() }
+        ParameterWalk { walk, visit, open: Vec::new(), entered: HashMap::new() }
             .enter(root, &ArgumentPath::default())
     }
 }
@@ -70,21 +70,21 @@ impl Shape {
     }
 }
 
-/// Is shown each parameter with the object that holds it, and answers whether to look inside.
+/// Called for each parameter, with the object that holds it. Returns whether to descend into the parameter.
 pub(super) type Visit<'v> = dyn FnMut(&Place<'_>, &ArgumentPath, Option<Shape>) -> bool + 'v;
 
 /// Definitions that use each other have exponentially many paths, so each is followed only so often.
 const MAX_ENTRIES: usize = 32;
 
-struct Survey<'a, 'v> {
+struct ParameterWalk<'a, 'v> {
     walk: Walk<'a>,
     visit: &'a mut Visit<'v>,
-    /// The places being looked into, outermost first.
+    /// The subschemas being visited, outermost first. Meeting one again means a cycle.
     open: Vec<Vec<usize>>,
     entered: HashMap<Vec<usize>, usize>,
 }
 
-impl<'a> Survey<'a, '_> {
+impl<'a> ParameterWalk<'a, '_> {
     fn enter(&mut self, place: Place<'a>, path: &ArgumentPath) -> Result<(), SchemaError> {
         let holds_more = |node: &&&walk::Node| {
             node.contains_key("properties")

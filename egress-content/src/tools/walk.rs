@@ -37,7 +37,7 @@ impl<'a> Walk<'a> {
         self.closure(from.into_iter().collect(), false)
     }
 
-    /// The same, looking through arrays: a list of URLs is as URL-shaped as one.
+    /// Like [`Self::place`], but also takes the items of arrays: a list of URLs is as URL-shaped as one URL.
     pub(super) fn with_items(&self, from: &[&'a Value]) -> Result<Place<'a>, SchemaError> {
         self.closure(from.to_vec(), true)
     }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
+use super::prefilter::Prefilter;
 use super::shown::Shown;
-use super::survey::Survey;
 
 /// A sort of data that may go only where a rule says so.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,7 +92,7 @@ struct Value<'a> {
 /// Reports each value's class index, hash and place, until `report` returns false.
 pub(super) fn find(
     text: &[u8],
-    survey: &Survey,
+    prefilter: &Prefilter,
     classes: &[&Class],
     purpose: Purpose<'_>,
     report: &mut dyn FnMut(usize, u64, Range<usize>) -> bool,
@@ -118,7 +118,7 @@ pub(super) fn find(
                 regex.find_iter(text).filter(|found| !found.is_empty()).all(|found| lower_case(found.range()))
             }
             (None, Pattern::Email) => {
-                survey.marks().filter_map(|mark| email::around(text, mark)).all(lower_case)
+                prefilter.marks().filter_map(|mark| email::around(text, mark)).all(lower_case)
             }
             (None, _) => {
                 numeric.push(index);
@@ -133,7 +133,7 @@ pub(super) fn find(
         return;
     }
     let mut goes_on = true;
-    for run in survey.numbers() {
+    for run in prefilter.numbers() {
         for &index in &numeric {
             let found = &mut |value: Value<'_>| goes_on &= judge(index, value);
             match classes[index].pattern() {

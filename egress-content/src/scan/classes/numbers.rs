@@ -104,7 +104,7 @@ impl Default for Digits {
 }
 
 impl Digits {
-    /// Whether they fitted.
+    /// Appends the digits, and returns whether they fitted.
     fn push(&mut self, more: &[u8]) -> bool {
         let Some(free) = self.bytes.get_mut(self.len..self.len + more.len()) else { return false };
         free.copy_from_slice(more);
@@ -129,7 +129,7 @@ fn stands_alone(text: &[u8], range: &Range<usize>) -> bool {
     !before(text, range.start).is_ascii_alphanumeric() && !after(text, range.end).is_ascii_alphanumeric()
 }
 
-/// A network's leading digits and length, and the Luhn check digit.
+/// Whether the digits have a card network's prefix and length, and pass the Luhn check.
 fn is_card(digits: &[u8]) -> bool {
     let issued = match digits {
         [b'4', ..] => matches!(digits.len(), 13 | 16 | 19),

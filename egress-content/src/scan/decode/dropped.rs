@@ -7,7 +7,7 @@ const NEAR: usize = 1024;
 /// Positions count from the start of the source and of the decoded text.
 #[derive(Default)]
 pub(in crate::scan) struct Dropped {
-    /// Up to the last byte that was dropped.
+    /// Covers the source up to the last byte that was dropped.
     blocks: Vec<Block>,
     total: usize,
 }

@@ -7,7 +7,7 @@ use memchr::memmem;
 use super::{Dropped, hex_byte};
 use crate::scan::bytes::{after, before};
 use crate::scan::finding::Encoding;
-use crate::scan::survey::Survey;
+use crate::scan::prefilter::Prefilter;
 
 /// How much text either side of an escape is searched again with it.
 const CONTEXT: usize = 128;
@@ -34,8 +34,9 @@ impl Window {
 }
 
 /// The first stretch with escapes at or after `from`.
-pub(in crate::scan) fn next_window(text: &[u8], survey: &Survey, from: usize) -> Option<Window> {
-    let mut escapes = survey.escapes(from).filter_map(|at| Some((at, Escape::read(&text[at..])?))).peekable();
+pub(in crate::scan) fn next_window(text: &[u8], prefilter: &Prefilter, from: usize) -> Option<Window> {
+    let mut escapes =
+        prefilter.escapes(from).filter_map(|at| Some((at, Escape::read(&text[at..])?))).peekable();
     let first = escapes.peek()?.0;
     let start = (from..=first.saturating_sub(CONTEXT)).rfind(|&at| can_cut(text, at)).unwrap_or(from);
     let (mut plain, mut dropped) = (Vec::with_capacity(1024), Dropped::default());

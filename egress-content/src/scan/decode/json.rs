@@ -1,4 +1,4 @@
-//! A JSON document goes in, and comes out with its escapes undone.
+//! Undoes all the escapes of a JSON document in one pass.
 //!
 //! Text with an escape on every line would otherwise be searched twice, as it is and as it decodes.
 //! In JSON only the second reading is meant.
@@ -12,13 +12,13 @@ use fearless_simd::{Level, dispatch, u8x64};
 use super::Dropped;
 use super::escapes::Escape;
 
-/// Shorter documents cost too little to matter.
+/// A shorter document is cheap to search twice, so it is not unescaped here.
 const MIN_LEN: usize = 4096;
 
 pub(in crate::scan) struct Document<'a> {
     pub plain: Vec<u8>,
     source: &'a [u8],
-    /// Made only for a hit.
+    /// The map back to the source, built only when a hit needs its offset.
     dropped: OnceCell<Dropped>,
 }
 

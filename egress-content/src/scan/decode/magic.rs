@@ -1,6 +1,6 @@
 //! Tells compressed data by its first bytes.
 //!
-//! A header that chance does not spell is looked for at every mark of the survey. The formats with weaker ones
+//! A header too long to occur by chance is looked for at every mark of the prefilter. Formats with shorter headers
 //! count only where a file starts.
 
 use memchr::memmem;
@@ -19,7 +19,7 @@ pub(in crate::scan) enum Magic {
     Unsupported(&'static str),
 }
 
-/// What the survey's `mark` belongs to, and where its data starts. A zip entry's may start past the end of `text`.
+/// What the prefilter's `mark` belongs to, and where its data starts. A zip entry's may start past the end of `text`.
 pub(in crate::scan) fn sniff(text: &[u8], mark: usize) -> Option<(usize, Magic)> {
     // Some formats are marked a few bytes in, where their magic number is rarest in text.
     let start = mark.checked_sub(match text[mark] {
@@ -119,7 +119,7 @@ fn zip_entry(entry: &[u8]) -> Option<(usize, Magic)> {
     let (is_encrypted, method, name) = (field(6) & 1 == 1, field(8), field(26));
     let magic = match method {
         8 if !is_encrypted => Magic::Stream(Encoding::Zip),
-        // What does not open a stream has to look like a header in full.
+        // No decoder will confirm any other method, so the rest of the header must be plausible too.
         _ if method > 99 || !(1..=1024).contains(&name) => return None,
         _ if rest.get(..name.min(16))?.iter().any(u8::is_ascii_control) => return None,
         _ if is_encrypted => Magic::Unsupported("encrypted-zip"),

@@ -32,7 +32,8 @@ impl Mix {
         Self(lanes.into_iter().fold(0, |mix, lane| mix | lane))
     }
 
-    /// Names in one case with no digit, which are most long runs in source code, do not.
+    /// Whether the run could be encoded text. Names in one case with no digit, which are most long runs in source
+    /// code, cannot.
     pub(in crate::scan) fn may_encode_text(self) -> bool {
         self.has(Self::DIGIT) || self.has(Self::UPPER | Self::LOWER)
     }
@@ -83,7 +84,7 @@ pub(in crate::scan) struct Block<'a> {
 pub(in crate::scan) struct Reading<'a> {
     pub bytes: &'a [u8],
     pub encoding: Encoding,
-    /// The digit at which it starts.
+    /// The index of the block's digit at which decoding starts.
     start: usize,
 }
 
@@ -150,7 +151,7 @@ impl<'a> Block<'a> {
         self.source.start + at.start..self.source.start + at.end
     }
 
-    /// Lines after the first are all of one width, but for the last.
+    /// Joins the lines that continue `first`. They must all have one width, except the last.
     fn unwrap_lines(text: &'a [u8], first: Range<usize>, mix: Mix) -> Self {
         let digits = Cow::Borrowed(&text[first.clone()]);
         let mut block = Self { source: first, digits, mix, lines: Dropped::default() };
@@ -198,7 +199,7 @@ fn from_hex<'a>(digits: &[u8], buffer: &'a mut [u8]) -> &'a [u8] {
     &buffer[..digits.len() / 2]
 }
 
-/// Any stretch that is long enough covers one of the probed positions.
+/// The stretches of hex digits. Only some positions are probed, as any stretch that is long enough covers one.
 fn hex_stretches(digits: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let is_hex = |byte: u8| SORTS[usize::from(byte)] & HEX != 0;
     let mut probe = 2 * MIN_TEXT - 1;

@@ -14,7 +14,7 @@ const ZSTD_WINDOW_LOG: u32 = 23;
 /// The most that an xz dictionary may grow to while its stream is open, which is what `xz` uses by default.
 pub(super) const STREAMED_WINDOW: usize = 8 << 20;
 
-/// What a stream counts as at least, in decompressed bytes. bzip2 sets up tables for a block of 900 kB, and a few
+/// The least that a stream is charged, in decompressed bytes. bzip2 sets up tables for a 900 kB block, and a few
 /// bytes can fill them and then fail before any output shows the work.
 pub(in crate::scan) fn least_cost(encoding: Encoding, is_intact: bool) -> usize {
     match encoding {

@@ -14,9 +14,9 @@ use super::stage::{STREAMED_WINDOW, Sink, Stage, least_cost};
 use super::{radix, utf16};
 use crate::scan::bytes::is_base64;
 use crate::scan::finding::Encoding;
-use crate::scan::survey::Survey;
+use crate::scan::prefilter::Prefilter;
 
-/// How much input is kept, to search again once a magic number has turned out to be chance.
+/// How much input is kept, to search again if a magic number turns out to be a coincidence.
 const KEPT: usize = 1024;
 /// What starting a decoder counts as, in decompressed bytes.
 const COST_TO_OPEN: usize = 1024;
@@ -26,13 +26,13 @@ static IN_BASE64: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("H4sI|UEsDB|KLUv|[/_]Td6WFo|Qlpo|N3q8ry|UmFyIR").expect("the pattern is valid")
 });
 
-/// Positions count from the first byte that it was ever given.
+/// Unpacks one layer of a response. Its positions count from the first byte that it was given.
 #[derive(Default)]
 pub(in crate::scan) struct Unpacker {
     input: Vec<u8>,
     /// The position of `input`'s first byte.
     base: usize,
-    /// No mark before this is left to try.
+    /// Every mark before this position has been tried.
     searched: usize,
     /// Where the latest file starts: the input itself, or a stored entry of a zip archive.
     file_start: usize,
@@ -43,7 +43,7 @@ pub(in crate::scan) struct Unpacker {
 
 pub(in crate::scan) struct Block<'a> {
     pub bytes: &'a [u8],
-    /// Whether these are the first bytes of another file than the block before was from.
+    /// Whether `bytes` begin a new file, rather than continue the previous block's.
     pub starts_file: bool,
 }
 
@@ -59,7 +59,7 @@ struct Stream {
 enum Reader {
     Compressed(Stage),
     Base64(Base64Reader),
-    /// With the byte-order mark, and any half of a unit that has yet to be read.
+    /// Holds the byte-order mark, and the first half of a code unit that a chunk split.
     Utf16(Vec<u8>),
 }
 
@@ -156,12 +156,12 @@ impl Unpacker {
     fn candidates(&self) -> Vec<(usize, usize, Magic)> {
         let from = self.searched.saturating_sub(self.base);
         let rest = &self.input[from..];
-        let survey = Survey::of(rest);
+        let prefilter = Prefilter::of(rest);
         let sniff =
             |mark| magic::sniff(&self.input, from + mark).map(|(start, magic)| (from + mark, start, magic));
         let encoded = IN_BASE64.find_iter(rest).map(|found| (from + found.start(), Encoding::Base64));
         let utf16 = (self.base == 0 && utf16::has_mark(&self.input)).then_some((0, Encoding::Utf16));
-        let mut candidates: Vec<_> = (survey.marks().filter_map(sniff))
+        let mut candidates: Vec<_> = (prefilter.marks().filter_map(sniff))
             .chain(encoded.chain(utf16).map(|(at, encoding)| (at, at, Magic::Stream(encoding))))
             .map(|(mark, start, magic)| (self.base + mark, self.base + start, magic))
             .collect();

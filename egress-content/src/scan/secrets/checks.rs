@@ -21,7 +21,7 @@ pub(super) enum Check {
 }
 
 impl Check {
-    /// Whether passing it is too unlikely to be chance, wherever the token stands.
+    /// Whether passing this check is too unlikely to be chance, wherever the token stands.
     pub(super) fn is_proof(self, lenient: bool) -> bool {
         match self {
             Self::Crc32Base62 | Self::Crc32Hex | Self::Bech32 => !lenient,
@@ -77,12 +77,12 @@ pub(super) fn is_varied(body: &[u8]) -> bool {
     seen.count_ones() as usize >= (body.len() / 3).min(7)
 }
 
-/// Whether it reads as words, like `your-api-key-goes-here` or `Sha256WithRsaEncryption`.
+/// Whether `body` reads as words, like `your-api-key-goes-here` or `Sha256WithRsaEncryption`.
 pub(super) fn is_wordy(body: &[u8]) -> bool {
     digit_groups(body) <= 2 && is_mostly_words(body)
 }
 
-/// The same, however many numbers stand among the words.
+/// Like [`is_wordy`], but with any count of numbers among the words.
 pub(super) fn is_mostly_words(body: &[u8]) -> bool {
     let same_word = |a: &u8, b: &u8| {
         (a.is_ascii_alphabetic() && b.is_ascii_lowercase())

@@ -20,7 +20,7 @@ const URL_PASSWORD: &str = "url-password";
 pub(super) const KINDS: [&str; 8] =
     [PRIVATE_KEY, ASSIGNMENT, AWS_SECRET, AZURE_KEY, BASIC, BEARER, PASSWORD, URL_PASSWORD];
 
-/// How names end, in lower case and without punctuation. The first that fits gives the kind.
+/// The endings of names for secrets, in lower case and without punctuation, each with its kind. The first match wins.
 const NAMES: &[(&str, &str)] = &[
     ("secretaccesskey", AWS_SECRET),
     ("accountkey", AZURE_KEY),
@@ -77,7 +77,7 @@ fn joined_start(text: &[u8], run: usize) -> usize {
     if text[start].is_ascii_alphanumeric() { start } else { run }
 }
 
-/// The secret that goes with a mark of the survey.
+/// The kind and range of the password or private key at a mark of the prefilter, if there is one.
 pub(super) fn by_keyword(text: &[u8], mark: usize) -> Option<(&'static str, Range<usize>)> {
     match text[mark] {
         b'@' => Some((URL_PASSWORD, url_password_before(text, mark)?)),
@@ -109,7 +109,7 @@ fn is_user_and_password(digits: &[u8]) -> bool {
         && memrchr(b':', plain).is_some_and(|colon| !is_stand_in(&plain[colon + 1..]))
 }
 
-/// The kind that the name assigned to at `value` implies.
+/// The kind of secret implied by the name to which the value at offset `value` is assigned.
 fn named_kind(text: &[u8], value: usize) -> Option<&'static str> {
     let head = &text[..value];
     let (head, gap) = head.split_at(value - trailing(head, 24, is_gap));

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use super::bytes::{MIN_TOKEN, before, is_base64, trailing};
 use super::decode::radix::Mix;
-use super::survey::Survey;
+use super::prefilter::Prefilter;
 use kinds::KINDS;
 use shape::Shape;
 
@@ -34,7 +34,7 @@ pub(super) type Report<'a> = dyn FnMut(&'static str, Range<usize>) + 'a;
 pub(super) struct Search<'a> {
     text: &'a [u8],
     strictness: Strictness,
-    /// No prefix before this is left to try.
+    /// Every prefix before this offset has been tried.
     searched: usize,
     /// The tokens found, in order, so that a vaguer rule does not report them again.
     found: Vec<Range<usize>>,
@@ -89,9 +89,9 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Finds the secrets that need not hold a long run. Comes after the runs.
-    pub(super) fn by_keyword(&self, survey: &Survey, report: &mut Report<'_>) {
-        for (name, value) in survey.marks().filter_map(|mark| context::by_keyword(self.text, mark)) {
+    /// Finds the secrets that need not hold a long run. Call it after [`Self::in_run`] has seen every run.
+    pub(super) fn by_keyword(&self, prefilter: &Prefilter, report: &mut Report<'_>) {
+        for (name, value) in prefilter.marks().filter_map(|mark| context::by_keyword(self.text, mark)) {
             if !self.overlaps(&value) || name == context::PRIVATE_KEY {
                 report(name, value);
             }

@@ -7,19 +7,19 @@ use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
 use super::bytes::MIN_TOKEN;
 
-/// Four maps, one after another, each with a bit for every byte of a text.
-pub(super) struct Survey(Vec<u64>);
+/// Four bitmaps, one after another, each with a bit for every byte of a text.
+pub(super) struct Prefilter(Vec<u64>);
 
-/// These two hold the [edges](Runs::edges) of long runs.
+/// The index of each bitmap. `TOKENS` and `NUMBERS` hold the [edges](Runs::edges) of long runs.
 const TOKENS: usize = 0;
 const NUMBERS: usize = 1;
 const ESCAPES: usize = 2;
 const MARKS: usize = 3;
 const MIN_NUMBER: usize = 8;
 
-impl Survey {
+impl Prefilter {
     pub(super) fn of(text: &[u8]) -> Self {
-        Self(dispatch!(Level::new(), simd => survey(simd, text)))
+        Self(dispatch!(Level::new(), simd => bitmaps(simd, text)))
     }
 
     /// The runs of at least [`MIN_TOKEN`] characters of either base64 alphabet, padding included.
@@ -37,7 +37,8 @@ impl Survey {
         self.positions(ESCAPES, from)
     }
 
-    /// Each `@`, `ssw` in any case and ` KE`, where a magic number may start, and a few other places.
+    /// The offsets of each `@`, of the `ssw` of `password` in any case, of the ` KE` of `PRIVATE KEY`, and of what
+    /// may be a magic number. A few are false positives.
     pub(super) fn marks(&self) -> impl Iterator<Item = usize> {
         self.positions(MARKS, 0)
     }
@@ -68,8 +69,8 @@ impl Survey {
 }
 
 #[inline(always)]
-fn survey<S: Simd>(simd: S, text: &[u8]) -> Vec<u64> {
-    // There is always a place past the end, where the last run stops.
+fn bitmaps<S: Simd>(simd: S, text: &[u8]) -> Vec<u64> {
+    // One bit past the text's end is always needed, to mark where the last run stops.
     let blocks = text.len() / 64 + 1;
     let mut maps = vec![0; 4 * blocks];
     let (mut tokens, mut numbers) = (Runs::<MIN_TOKEN>::default(), Runs::<MIN_NUMBER>::default());
@@ -122,17 +123,17 @@ fn classify<S: Simd>(simd: S, block: &[u8; 66]) -> [u64; 4] {
     let next = u8x64::from_slice(simd, &block[1..65]);
     let third = u8x64::from_slice(simd, &block[2..]);
 
-    let sort = SORTS.of(simd, byte);
-    let digits = any(sort & 1);
+    let class = BYTE_CLASSES.of(simd, byte);
+    let digits = any(class & 1);
     let goes_on = digits >> 1 | u64::from(block[64].is_ascii_digit()) << 63 | is(next, b'(') | is(byte, b')');
     let starts = STARTS[0].of(simd, byte) & STARTS[1].of(simd, next) & STARTS[2].of(simd, third);
     // Joining three comparisons with `|` instead makes LLVM take the vectors apart, at a third of the speed.
-    let escapes = any(starts & 0b111 | sort & 0b1000_0000);
-    [any(sort & 0b11_1111), digits | any(sort & 0b100_0000) & goes_on, escapes, any(starts & !0b111)]
+    let escapes = any(starts & 0b111 | class & 0b1000_0000);
+    [any(class & 0b11_1111), digits | any(class & 0b100_0000) & goes_on, escapes, any(starts & !0b111)]
 }
 
 /// Digits, five sets with the rest of base64, what joins digits, and the backslash.
-static SORTS: Sets =
+static BYTE_CLASSES: Sets =
     Sets::new([b"0123456789", b"ABCDEFGHIJKLMNOa", b"PQRSTUVWXYZp", b"-=", b"/_", b"+", b" -.()", b"\\"]);
 
 /// The first, second and third bytes of three kinds of escape and five kinds of mark. The last three sets are shared:
@@ -204,13 +205,13 @@ mod tests {
                 }
                 start += run.len() + 1;
             }
-            prop_assert_eq!(Survey::of(text).tokens().collect::<Vec<_>>(), expected);
+            prop_assert_eq!(Prefilter::of(text).tokens().collect::<Vec<_>>(), expected);
         }
     }
 
     #[test]
     fn the_oldest_processors_give_the_same_maps() {
         let text: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
-        assert!(dispatch!(Level::baseline(), simd => survey(simd, &text)) == Survey::of(&text).0);
+        assert!(dispatch!(Level::baseline(), simd => bitmaps(simd, &text)) == Prefilter::of(&text).0);
     }
 }
