@@ -6,7 +6,7 @@
 //!           └─▶ index ──┴─▶ records, query, tail, in_force ─▶ report
 //! ```
 //!
-//! `docs/audit.md` defines the stored format, which every later release must read.
+//! `docs/audit-format.md` defines the stored format, which every later release must read.
 #![forbid(unsafe_code)]
 
 mod damage;

@@ -188,6 +188,13 @@ reasons! {
     Rego "rego" "the Rego policy did not allow it",
 }
 
+impl Decision {
+    /// Whether the text went on with its remote resources removed. The log has that as a denial of the resource.
+    pub fn is_sanitised(&self) -> bool {
+        self.decision == Outcome::Deny && self.reason == Some(Reason::RemoteResource)
+    }
+}
+
 /// Displays each variant under its stored name.
 macro_rules! display_as_stored {
     ($($type:ty),*) => {$(

@@ -163,7 +163,11 @@ async fn dispatch(inbox: Arc<Inbox>, mut receivers: Receivers) {
 fn journal(merged: &Merged, notice: &Notice) {
     let line = match &merged.alert {
         Alert::Deny(decision) if !merged.various => {
-            let verb = if decision.decision == Outcome::WouldDeny { "would deny" } else { "denied" };
+            let verb = match decision.decision {
+                Outcome::WouldDeny => "would deny",
+                _ if decision.is_sanitised() => "sanitised",
+                _ => "denied",
+            };
             let times = if merged.count > 1 { format!(" {} times", merged.count) } else { String::new() };
             format!("agent {}: {verb}{times}: {}", decision.agent, Explained(decision))
         }

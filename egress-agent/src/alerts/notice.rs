@@ -133,7 +133,11 @@ impl Notice {
 }
 
 fn denied(denial: &Decision) -> String {
-    let verb = if denial.decision == Outcome::WouldDeny { "would be denied" } else { "was denied" };
+    let verb = match denial.decision {
+        Outcome::WouldDeny => "would be denied",
+        _ if denial.is_sanitised() => "had its output sanitised:",
+        _ => "was denied",
+    };
     let place = denial.host.clone().or(denial.ip.map(|ip| ip.to_string()));
     let parts = [
         denial.process.as_deref().map(|process| format!(" ({})", defang(process))),

@@ -1,11 +1,14 @@
 //! The last policy that root used at each path, in `policies/`. A daemon starts on it when its own file is
 //! bad, and a policy that is not root's is compared with it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use egress_audit::Filter;
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::instance::{Instance, make_folder, replace_file_durably};
@@ -29,23 +32,65 @@ pub(super) fn check(instance: &Instance, policy: &LoadedPolicy, accept: &Accept)
     if policy.source.owner.is_root() || accept.covers(policy.hash()) {
         return Ok(());
     }
-    let changes = match last(instance, &policy.source.file) {
-        Ok(Some(last)) if last.hash() != policy.hash() => {
-            policy.changes_from(&last).iter().map(ToString::to_string).collect()
+    let changes = unaccepted_changes(instance, policy).unwrap_or_else(|error| {
+        Some(vec![format!("the changes cannot be shown, so read the whole file: {error:#}")])
+    });
+    changes.map_or(Ok(()), |changes| {
+        Err(Unaccepted { file: policy.source.file.clone(), hash: policy.hash().into(), changes })
+    })
+}
+
+fn unaccepted_changes(instance: &Instance, policy: &LoadedPolicy) -> Result<Option<Vec<String>>> {
+    let paths = paths_of(policy);
+    let copies: Vec<_> =
+        paths.iter().filter_map(|path| last(instance, path).transpose()).collect::<Result<_>>()?;
+    if copies.is_empty() && last_in_log(instance, &paths).is_some_and(|hash| hash != policy.hash()) {
+        bail!("the copy of its last use is missing from {}", instance.policies().display());
+    }
+    let changed = copies.iter().find(|last| last.hash() != policy.hash());
+    Ok(changed.map(|last| policy.changes_from(last).iter().map(ToString::to_string).collect()))
+}
+
+/// The hash in the last `policy` record about one of `paths`. It counts only if a `rules` record follows some such
+/// record: a log without those comes from a daemon that kept no copies.
+fn last_in_log(instance: &Instance, paths: &BTreeSet<PathBuf>) -> Option<String> {
+    let filter = Filter { events: vec!["policy".into(), "rules".into()], ..Filter::default() };
+    let (mut named, mut copied) = (None, false);
+    for record in egress_audit::records(&instance.state_dir, &filter).into_iter().flatten().flatten() {
+        if record.event == "rules" {
+            copied = named.is_some();
+        } else if let Ok(Used { file, policy }) = serde_json::from_str(&record.line)
+            && (paths.contains(&file) || file.canonicalize().is_ok_and(|real| paths.contains(&real)))
+        {
+            named = Some(policy);
         }
-        Ok(_) => return Ok(()),
-        Err(error) => vec![format!("the changes cannot be shown, so read the whole file: {error:#}")],
-    };
-    Err(Unaccepted { file: policy.source.file.clone(), hash: policy.hash().into(), changes })
+    }
+    named.filter(|_| copied)
+}
+
+/// The fields of a `policy` record.
+#[derive(Deserialize)]
+struct Used {
+    file: PathBuf,
+    policy: String,
 }
 
 pub(super) fn remember(instance: &Instance, policy: &LoadedPolicy) -> Result<()> {
-    let (copy, content) = (copy_of(instance, &policy.source.file), serde_json::to_vec(&policy.source)?);
-    if fs::read(&copy).is_ok_and(|stored| stored == content) {
-        return Ok(());
+    let content = serde_json::to_vec(&policy.source)?;
+    for copy in paths_of(policy).iter().map(|path| copy_of(instance, path)) {
+        if !fs::read(&copy).is_ok_and(|stored| stored == content) {
+            make_folder(&instance.policies(), 0o700)
+                .with_context(|| format!("writing {}", copy.display()))?;
+            replace_file_durably(&copy, &content)?;
+        }
     }
-    make_folder(&instance.policies(), 0o700).with_context(|| format!("writing {}", copy.display()))?;
-    replace_file_durably(&copy, &content)
+    Ok(())
+}
+
+/// The path as root gave it, in which a link can be pointed elsewhere, and the file's own, to which other paths lead.
+fn paths_of(policy: &LoadedPolicy) -> BTreeSet<PathBuf> {
+    let given = &policy.source.file;
+    given.canonicalize().into_iter().chain([given.clone()]).collect()
 }
 
 fn copy_of(instance: &Instance, file: &Path) -> PathBuf {

@@ -91,6 +91,10 @@ impl Daemon {
                 self.announce_stop(&account, OnExceed::Freeze, None, None, Some(damage));
             }
         }
+        // At once, so that after a crash a missing file can only mean damage.
+        if !is_whole {
+            let _ = self.save_account(&account);
+        }
         Ok(account)
     }
 

@@ -1,9 +1,10 @@
 //! Finds the secret files that a running sandbox can read.
 //!
 //! A wrapper hides the files that the policy names at the start (see `sandbox::secrets`), and nothing can be
-//! hidden from a sandbox after that. So a reload that adds a readable file is refused, and a sandbox is ended
+//! hidden from a sandbox after that. So a policy that adds a readable file is refused, and a sandbox is ended
 //! if one becomes readable in another way, as when its whole folder is replaced.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,11 +16,17 @@ use super::{Daemon, Session};
 use crate::kernel::process::field;
 
 impl Daemon {
-    /// Fails if a sandbox could read a secret file that `policy` adds to the one in force.
+    /// The secret files of the daemon's policy, and of each policy that a live sandbox has brought.
+    pub(super) fn secret_files(&self) -> BTreeSet<PathBuf> {
+        let brought = self.sessions().into_iter().filter_map(|session| session.brought.clone());
+        brought.chain(self.policy()).flat_map(|policy| policy.secret_files()).collect()
+    }
+
+    /// Fails if a sandbox could read a secret file that `policy` adds to those in use.
     pub(super) fn check_added_secrets(&self, policy: &Policy) -> Result<()> {
-        let known = self.policy().map(|old| old.secret_files()).unwrap_or_default();
+        let known = self.secret_files();
         let sessions = self.sessions();
-        for file in policy.secret_files().iter().filter(|file| !known.contains(file)) {
+        for file in policy.secret_files().iter().filter(|file| !known.contains(*file)) {
             let live = sessions.iter().filter(|session| !session.ending.is_cancelled());
             let readers: Vec<_> = live.filter(|session| Reader::of(session).can_read(file)).collect();
             if let Some(first) = readers.first() {
@@ -28,9 +35,9 @@ impl Daemon {
                     more => format!(" and {more} more"),
                 };
                 let cure = if readers.iter().any(|session| session.uid == 0) {
-                    "as one runs as uid 0, end it before the reload"
+                    "as one runs as uid 0, end it first"
                 } else {
-                    "make the file root's, with mode 600, or end them before the reload"
+                    "make the file root's, with mode 600, or end them first"
                 };
                 bail!(
                     "running sandboxes can read the secret in {}: {} of {}{others}; {cure}",
@@ -45,10 +52,9 @@ impl Daemon {
 
     /// Ends each sandbox that has come to be able to read a secret file.
     pub(super) fn end_readers_of_secrets(&self) {
-        let own = self.policy().map(|policy| policy.secret_files()).unwrap_or_default();
+        let secrets = self.secret_files();
         for session in self.sessions().iter().filter(|session| session.is_running()) {
-            let brought = session.brought.iter().flat_map(|policy| policy.secret_files());
-            let mut files: Vec<_> = own.iter().cloned().chain(brought).collect();
+            let mut files = secrets.clone();
             // A file that is kept as it should be costs no look into the sandbox.
             let is_open = |found: Metadata| found.uid() == session.uid || found.mode() & 0o044 != 0;
             files.retain(|file| file.metadata().is_ok_and(is_open));

@@ -107,6 +107,7 @@ impl Daemon {
     fn admit_policy(&'static self, policy: PolicyFile, accept: &Accept) -> Result<Arc<LoadedPolicy>> {
         let policy = Arc::new(policy.load(&self.instance.state_dir)?);
         accepted::check(&self.instance, &policy, accept)?;
+        self.check_added_secrets(&policy)?;
         self.use_brought_settings(&policy)?;
         accepted::remember(&self.instance, &policy)?;
         Ok(policy)
@@ -167,8 +168,8 @@ impl Daemon {
         let (agent, own) = (session.agent(), self.policy());
         let mut hidden: BTreeSet<PathBuf> =
             [self.instance.state_dir.clone(), DEFAULT_STATE_DIR.into()].into();
-        let secrets: Vec<_> =
-            own.iter().chain(&session.brought).flat_map(|policy| policy.secret_files()).collect();
+        let mut secrets = self.secret_files();
+        secrets.extend(session.brought.iter().flat_map(|policy| policy.secret_files()));
         hidden.extend(secrets.iter().cloned());
         let mut read_only: Vec<PathBuf> = self.policy_file.iter().cloned().collect();
         read_only.extend(session.spec.start.policy.iter().map(|brought| brought.file.clone()));
@@ -183,7 +184,7 @@ impl Daemon {
             unix_guard: self.guard(agent.nesting()),
             share: session.share(),
             hidden: hidden.into_iter().collect(),
-            secrets,
+            secrets: secrets.into_iter().collect(),
             read_only,
             replaced: Vec::new(),
             overlays: Vec::new(),

@@ -65,8 +65,10 @@ impl Call {
 
 impl<'a> Gate<'a> {
     pub(crate) fn new(session: &'a Session, server: Server<'a>, caller: Decision) -> Self {
-        let caller = Decision { event: Action::Tool, check: Check::Payload, ..caller };
-        Self { session, agent: session.agent(), server, inspector: session.inspector(), caller }
+        let agent = session.agent();
+        let caller =
+            Decision { event: Action::Tool, check: Check::Payload, policy: agent.hash().into(), ..caller };
+        Self { session, agent, server, inspector: session.inspector(), caller }
     }
 
     /// Judges the call, and leaves in it the arguments to send. Observe mode only adds missing bound ones.

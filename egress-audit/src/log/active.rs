@@ -74,12 +74,10 @@ impl Active {
         Ok((&*self.file).seek(SeekFrom::End(0))? < self.len)
     }
 
-    /// Whether the file's name is gone, or now leads to another file.
+    /// Whether the file's name leads nowhere, for whatever cause, or to another file.
     pub(super) fn has_lost_its_name(&self) -> io::Result<bool> {
-        match fs::metadata(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
-            named => Ok(!files::is_same(&named?, &self.file.metadata()?)),
-        }
+        let own = self.file.metadata()?;
+        Ok(!fs::metadata(&self.path).is_ok_and(|named| files::is_same(&named, &own)))
     }
 
     /// Writes all its records again under its name, and goes on in that copy.

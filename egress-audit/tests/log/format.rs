@@ -11,7 +11,7 @@ use crate::scene::*;
 
 /// Written by the first release. Never regenerate it: its signing keys are gone.
 const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
-const MANUAL: &str = include_str!("../../../docs/audit.md");
+const MANUAL: &str = include_str!("../../../docs/audit-format.md");
 
 fn format_1() -> Vec<Record> {
     egress_audit::records(Path::new(FORMAT_1), &Filter::default()).unwrap().map(Result::unwrap).collect()
@@ -46,14 +46,17 @@ fn the_decisions_of_format_1_are_read_and_written_as_they_were() {
 #[test]
 fn the_manual_lists_every_reason_event_and_field() {
     for name in Reason::ALL.iter().map(|reason| reason.code()).chain(EVENTS) {
-        assert!(MANUAL.contains(&format!("\n| `{name}` |")), "docs/audit.md has no row for `{name}`");
+        assert!(MANUAL.contains(&format!("\n| `{name}` |")), "docs/audit-format.md has no row for `{name}`");
     }
     let records = format_1();
     let events = BTreeSet::from_iter(records.iter().map(|record| record.event.as_str()));
     assert!(events.len() == 20 && events.is_subset(&BTreeSet::from(EVENTS)), "{events:?}");
     for record in records {
         for field in record.json().as_object().unwrap().keys() {
-            assert!(MANUAL.contains(&format!("`{field}`")), "docs/audit.md does not mention `{field}`");
+            assert!(
+                MANUAL.contains(&format!("`{field}`")),
+                "docs/audit-format.md does not mention `{field}`"
+            );
         }
     }
 }

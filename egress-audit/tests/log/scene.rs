@@ -118,5 +118,5 @@ pub(crate) fn fill(log: &mut Log, count: u64, now: SystemTime) {
     for n in 0..count {
         log.append(&allow("triage", &format!("h{n}.example")), now).unwrap();
     }
-    let _ = log.seal(now).unwrap();
+    log.seal(now).unwrap().into_iter().for_each(|seal| seal.sync().unwrap());
 }

@@ -30,6 +30,6 @@ pub use mask::mask;
 pub use noter::Noter;
 pub use redact::{Credential, Redactor};
 pub use scanner::{MAX_FINDINGS, Options, Part, Scanner};
-pub use secrets::secret_kinds;
+pub use secrets::{marks_of, secret_kinds};
 pub use shown::{Entry, Shown};
 pub use walk::MAX_DEPTH;

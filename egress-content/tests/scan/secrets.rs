@@ -8,12 +8,13 @@ use crate::wrap::{self, CODINGS, OF_TEXT, TEXTUAL, WITH_MAGIC};
 use crate::{body, findings, samples, seeded, verdict};
 
 #[test]
-fn every_kind_has_a_sample_and_is_in_the_manual() {
+fn every_kind_has_a_sample_and_marks_or_a_row_in_the_manual() {
     let mut sampled: Vec<_> = samples::all(&mut seeded(0)).into_iter().map(|(kind, _)| kind).collect();
     sampled.sort_unstable();
     assert_eq!(sampled, secret_kinds());
     assert!(sampled.len() >= 60);
     let manual = include_str!("../../../docs/scanning.md");
+    sampled.retain(|kind| egress_content::scan::marks_of(kind).0.is_empty());
     assert_eq!(sampled.iter().find(|kind| !manual.contains(&format!("`{kind}`"))), None);
 }
 

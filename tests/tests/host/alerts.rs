@@ -101,7 +101,7 @@ fn a_receiver_outside_its_ca_is_sent_nothing_until_a_reload_puts_that_right() {
     assert!(hooks.server.requests().is_empty() && !daemon.process().stderr().contains("secret-path"));
 
     lab.write("/etc/egress/ca.pem", "not a certificate");
-    lab.egress("reload --reason typo").output().assert_failure();
+    lab.egress("reload --reason typo").output().assert_stdout_has("holds no PEM certificate");
     lab.write("/etc/egress/ca.pem", lab.ca.pem());
     lab.egress("reload --reason mended").output().assert_success();
     alert_with(&hooks, "paste[.]example");

@@ -98,7 +98,7 @@ fn records_other_than_addresses_are_looked_up_for_a_name_that_a_proxy_or_the_hos
     let mut probe = lab.sandbox().policy(POLICY_FILE).probe();
     for name in ["db.example", "pinned.example"] {
         probe.expect(&dig(&format!("{name} TXT {name} SRV")), "\"v=lab\"\n0 0 5432 db.example.");
-        lab.audit().expect_twice(&format!("event=dns decision=allow host={name}"));
+        assert_eq!(lab.audit().attempts(&format!("event=dns decision=allow host={name}")), 2);
     }
     probe.expect(&dig("outside.example SRV"), "").expect(&dig("paste.example TXT"), "");
     probe

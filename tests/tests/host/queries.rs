@@ -38,7 +38,10 @@ fn an_inspected_request_has_the_size_and_status_of_its_response() {
 
     let [request] = &query(&lab, "--event request")[..] else { panic!("{}", lab.audit().text()) };
     assert!(request["bytes_received"] == 5_000_000 && request["close"]["status"] == 203, "{request}");
-    lab.egress("audit query").output().assert_stdout_has("received: 5MB").assert_stdout_has("status 203");
+    lab.egress("audit query")
+        .output()
+        .assert_stdout_has("received: 5000000 bytes")
+        .assert_stdout_has("status 203");
 }
 
 #[test]

@@ -28,7 +28,8 @@ fn a_state_folder_of_0_1_0_keeps_its_log_usage_freeze_grant_and_shown_values() {
     };
     assert_eq!([tell("ana@customer.example"), tell("bo@stranger.example")], ["403", "200"]);
     assert_eq!(tracker.server.requests().len(), 1);
-    lab.sandbox().agent("support").probe().ok("tcp('wiki.example')");
+    lab.sandbox().agent("support").probe().ok("resolve('wiki.example')").refused("resolve('x.example')");
+    assert_eq!(status("support")["grants"][0]["rule"], "wiki.example:7");
 
     // That build was killed with one sandbox running, whose books this one closes.
     let left = fs::read_dir("/srv/released/0.1.0/state/sandboxes").unwrap().next().unwrap().unwrap();

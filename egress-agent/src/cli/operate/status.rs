@@ -53,7 +53,11 @@ fn describe(out: &mut impl Write, agent: &AgentStatus) -> Result<()> {
         sandbox.cut_off.iter().try_for_each(|why| writeln!(out, "           cut off: {}", inert(why)))?;
     }
     for denial in &agent.recent_denials {
-        let verb = if denial.decision.decision == Outcome::WouldDeny { "observed" } else { "denied  " };
+        let verb = match denial.decision.decision {
+            Outcome::WouldDeny => "observed",
+            _ if denial.decision.is_sanitised() => "sanitised",
+            _ => "denied  ",
+        };
         writeln!(out, "  {verb} {} {}", denial.time.strftime("%H:%M:%S"), Explained(&denial.decision))?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use egress_audit::inert;
-use egress_content::scan::Scanner;
+use egress_content::scan::{Scanner, marks_of, secret_kinds};
 use egress_policy::Scan;
 
 use super::{Answer, Common};
@@ -39,12 +39,18 @@ pub(super) enum Command {
         /// The agent whose limits apply; alone, it reads /etc/egress/policy.yaml
         #[arg(long, value_name = "NAME")]
         agent: Option<String>,
+        /// List the kinds of secret that are found, and scan nothing
+        #[arg(long, conflicts_with_all = ["files", "policy", "agent"])]
+        kinds: bool,
     },
 }
 
 impl Command {
     pub(super) fn run(self, common: &Common) -> anyhow::Result<Answer> {
-        let Self::Scan { files, policy, agent } = self;
+        let Self::Scan { files, policy, agent, kinds } = self;
+        if kinds {
+            return list_kinds(common.json);
+        }
         let (scanner, limits) = match policy.or(agent.as_ref().map(|_| policy_file::DEFAULT_PATH.into())) {
             None => (Scanner::default(), Scan::default()),
             Some(path) => {
@@ -75,6 +81,20 @@ impl Command {
         ensure!(unread == 0, "{unread} of {} files went unscanned", files.len());
         Ok(answer)
     }
+}
+
+fn list_kinds(json: bool) -> anyhow::Result<Answer> {
+    let mut out = io::stdout().lock();
+    for kind in secret_kinds() {
+        let (marks, checksum) = marks_of(kind);
+        if json {
+            writeln!(out, "{}", serde_json::json!({"kind": kind, "marks": marks, "checksum": checksum}))?;
+        } else {
+            let known_by = if marks.is_empty() { "(by context)".into() } else { marks.join(" ") };
+            writeln!(out, "{kind:28} {known_by}{}", if checksum { " (checksum)" } else { "" })?;
+        }
+    }
+    Ok(Answer::Yes)
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {

@@ -119,13 +119,14 @@ impl Recorder {
 
     pub(super) fn recover(&self) {
         let mut state = self.0.lock();
-        if state.fault.is_some() && state.attempt(|_| Ok(())).is_ok() {
-            state.fault = None;
-            if let lost @ 1.. = std::mem::take(&mut state.lost) {
-                tracing::error!(
-                    "{lost} denials and totals were lost while the audit log could not be written"
-                );
-            }
+        if state.closed || state.fault.take().is_none() {
+            return;
+        }
+        state.seal();
+        if state.fault.is_none()
+            && let lost @ 1.. = std::mem::take(&mut state.lost)
+        {
+            tracing::error!("{lost} denials and totals were lost while the audit log could not be written");
         }
     }
 

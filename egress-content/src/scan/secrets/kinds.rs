@@ -1,4 +1,4 @@
-//! The tokens that issuers mark with a prefix. Each has a sample in the tests and a row in the manual.
+//! The tokens that issuers mark with a prefix. Each has a sample in the tests.
 
 use super::checks::Check::{self, AwsKeyId, Bech32, BotNumber, Crc32Base62, Crc32Hex, Jwt};
 use super::shape::Piece::{self, Run, Text};

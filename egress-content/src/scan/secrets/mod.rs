@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use super::bytes::{MIN_TOKEN, before, is_base64, trailing};
 use super::decode::radix::Mix;
 use super::prefilter::Prefilter;
+use checks::Check;
 use kinds::KINDS;
 use shape::Shape;
 
@@ -20,6 +21,15 @@ pub fn secret_kinds() -> Vec<&'static str> {
     names.sort_unstable();
     names.dedup();
     names
+}
+
+/// The marks by which an issuer's tokens of this kind are known, and whether their checksum is verified.
+/// A kind that is known by its context has no marks.
+pub fn marks_of(kind: &str) -> (Vec<&'static str>, bool) {
+    let shapes = || KINDS.iter().filter(|shape| shape.name == kind);
+    let summed =
+        |shape: &Shape| matches!(shape.check, Some(Check::Crc32Base62 | Check::Crc32Hex | Check::Bech32));
+    (shapes().flat_map(|shape| shape.prefixes).copied().collect(), shapes().any(summed))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

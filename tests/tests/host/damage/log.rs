@@ -77,6 +77,7 @@ fn a_lost_signing_key_stops_no_agent_and_shows_in_the_log() {
 fn a_damaged_public_key_or_index_is_put_right() {
     let scene = Scene::new(BOT);
     scene.lab.daemon().stop().assert_success();
+    scene.lab.egress("audit index").output().assert_success();
     scene.sh("truncate -s 0 audit/key.pub; truncate -s -1 audit/*.idx");
     let _daemon = scene.lab.daemon();
     scene.expect_fault(&["key.pub", "written again"]);

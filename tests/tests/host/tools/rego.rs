@@ -101,14 +101,17 @@ fn rego_is_asked_about_each_websocket_message() {
 }
 
 #[test]
-fn a_bad_rego_file_fails_check_start_and_reload_and_a_sandbox_cannot_change_a_good_one() {
+fn a_bad_rego_file_fails_check_its_agent_and_a_reload_and_a_sandbox_cannot_change_a_good_one() {
     let lab = Lab::new();
     let (good, bad) = ("package egress\nallow if input.tool == \"a\"\n", "package egress\n\nallow if {)\n");
     lab.policy("rego: bot.rego\ntools: [a, b]");
     lab.egress("check").output().assert_code(1).assert_stderr_has("cannot read this Rego file");
     lab.write(REGO, bad);
     lab.egress("check").output().assert_code(1).assert_stderr_has("bot.rego:3: ");
-    lab.command("egress-agent").output().assert_failure().assert_stderr_has("bot.rego:3: ");
+    let daemon = lab.daemon();
+    daemon.process().wait_for_stderr("bot.rego:3: ");
+    lab.sandbox().sh("echo ran").output().assert_code(125).assert_stderr_has("bot.rego:3: ");
+    daemon.stop().assert_success();
     lab.sandbox()
         .policy(POLICY_FILE)
         .sh("echo ran")
