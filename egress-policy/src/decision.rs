@@ -188,6 +188,13 @@ reasons! {
     Rego "rego" "the Rego policy did not allow it",
 }
 
+impl Decision {
+    /// Whether the text went on with its remote resources removed. The log has that as a denial of the resource.
+    pub fn is_sanitised(&self) -> bool {
+        self.decision == Outcome::Deny && self.reason == Some(Reason::RemoteResource)
+    }
+}
+
 /// Displays each variant under its stored name.
 macro_rules! display_as_stored {
     ($($type:ty),*) => {$(
@@ -201,3 +208,4 @@ macro_rules! display_as_stored {
 
 display_as_stored!(Action, Outcome, Check, Protocol);
 display_as_stored!(crate::Mode, crate::Network, crate::OnExceed, crate::Risk, crate::Effect);
+display_as_stored!(crate::AlertEvent, crate::AlertFormat, crate::DataKind);

@@ -4,13 +4,7 @@ use egress_tests::Network;
 
 use crate::machine::{Machine, WRAPPER};
 
-/// What nss-resolve sends to resolved's varlink socket.
-const VARLINK: &str = r#"def varlink(name):
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.settimeout(PATIENCE)
-        sock.connect('/run/systemd/resolve/io.systemd.Resolve')
-        sock.sendall(b'{"method":"io.systemd.Resolve.ResolveHostname","parameters":{"name":"%s"}}' % name + bytes(1))
-        return b'addresses' in sock.recv(65536)"#;
+const VARLINK: &str = include_str!("varlink.py");
 
 #[test]
 fn every_look_up_is_judged_and_an_allowed_name_resolves() {
@@ -25,7 +19,9 @@ fn every_look_up_is_judged_and_an_allowed_name_resolves() {
             probe.expect(&format!("rcode([b'paste', b'example'], 1, '{stub}')"), "NXDOMAIN");
         }
         probe.ok(VARLINK).refused("varlink(b'paste.example')");
-        machine.as_alice(&format!("{WRAPPER} resolvectl query paste.example")).output().assert_failure();
+        // resolvectl asks over the system bus, whose socket the sandbox may not reach.
+        let over_the_bus = machine.as_alice(&format!("{WRAPPER} resolvectl query paste.example")).output();
+        over_the_bus.assert_code(1).assert_stderr_has("sd_bus_open_system: ");
 
         // A restart makes a new socket, after the sandbox began.
         machine.run("systemctl restart systemd-resolved");

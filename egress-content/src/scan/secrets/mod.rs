@@ -10,7 +10,8 @@ use std::sync::LazyLock;
 
 use super::bytes::{MIN_TOKEN, before, is_base64, trailing};
 use super::decode::radix::Mix;
-use super::survey::Survey;
+use super::prefilter::Prefilter;
+use checks::Check;
 use kinds::KINDS;
 use shape::Shape;
 
@@ -20,6 +21,15 @@ pub fn secret_kinds() -> Vec<&'static str> {
     names.sort_unstable();
     names.dedup();
     names
+}
+
+/// The marks by which an issuer's tokens of this kind are known, and whether their checksum is verified.
+/// A kind that is known by its context has no marks.
+pub fn marks_of(kind: &str) -> (Vec<&'static str>, bool) {
+    let shapes = || KINDS.iter().filter(|shape| shape.name == kind);
+    let summed =
+        |shape: &Shape| matches!(shape.check, Some(Check::Crc32Base62 | Check::Crc32Hex | Check::Bech32));
+    (shapes().flat_map(|shape| shape.prefixes).copied().collect(), shapes().any(summed))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +44,7 @@ pub(super) type Report<'a> = dyn FnMut(&'static str, Range<usize>) + 'a;
 pub(super) struct Search<'a> {
     text: &'a [u8],
     strictness: Strictness,
-    /// No prefix before this is left to try.
+    /// Every prefix before this offset has been tried.
     searched: usize,
     /// The tokens found, in order, so that a vaguer rule does not report them again.
     found: Vec<Range<usize>>,
@@ -89,9 +99,9 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Finds the secrets that need not hold a long run. Comes after the runs.
-    pub(super) fn by_keyword(&self, survey: &Survey, report: &mut Report<'_>) {
-        for (name, value) in survey.marks().filter_map(|mark| context::by_keyword(self.text, mark)) {
+    /// Finds the secrets that need not hold a long run. Call it after [`Self::in_run`] has seen every run.
+    pub(super) fn by_keyword(&self, prefilter: &Prefilter, report: &mut Report<'_>) {
+        for (name, value) in prefilter.marks().filter_map(|mark| context::by_keyword(self.text, mark)) {
             if !self.overlaps(&value) || name == context::PRIVATE_KEY {
                 report(name, value);
             }
