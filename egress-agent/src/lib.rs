@@ -1,27 +1,27 @@
-//! The three programs of egress: [`egress_sandbox`] is `egress-run`, [`daemon`] is `egress-agent`, and [`cli`]
+//! The three programs of egress: [`egress_sandbox`] is `egress-run`, [`service`] is `egress-agent`, and [`cli`]
 //! is `egress`. `docs/architecture.md` draws how they fit.
 #![forbid(unsafe_code)]
 
+mod accounts;
 mod alerts;
-mod ca;
 pub mod cli;
+mod connection;
 mod control;
-pub mod daemon;
-mod fault;
-mod gateway;
-mod inspect;
-mod proxy;
+mod daemon;
+mod events;
+mod outputs;
 mod readiness;
-mod rego;
-mod resolver;
-mod scanner;
-mod tools;
-mod trust;
+mod recorder;
+mod sandbox;
+mod sandbox_sockets;
+pub mod service;
+mod threads;
+mod users;
 mod vital;
 
 use clap::CommandFactory;
 
 /// The command lines of the three programs, for manual pages and completions.
 pub fn commands() -> [clap::Command; 3] {
-    [cli::Cli::command(), egress_sandbox::Options::command(), daemon::Options::command()]
+    [cli::Cli::command(), egress_sandbox::Options::command(), service::Options::command()]
 }

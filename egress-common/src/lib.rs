@@ -137,6 +137,7 @@ pub struct Binding {
 
 /// One sandbox's settings and counters.
 #[repr(C)]
+#[derive(Default)]
 pub struct Sandbox {
     pub id: AtomicU64,
     pub flags: AtomicU64,
@@ -187,6 +188,7 @@ pub mod flag {
 
 /// What one agent has spent, over all its sandboxes and on both paths.
 #[repr(C)]
+#[derive(Default)]
 pub struct Meter {
     pub bytes: AtomicU64,
     pub calls: AtomicU64,

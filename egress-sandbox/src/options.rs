@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use egress_policy::{Agent, Network, Overrides};
 use egress_proto::proxy_variables::ProxyVariable;
-use egress_proto::{Accept, PolicyFile, Start};
+use egress_proto::{Accept, Start};
 use egress_system::instance::Instance;
 use egress_system::policy_file;
 

@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 pub mod cgroup;
+pub mod clock;
 pub mod diag;
 pub mod files;
 pub mod heap;

@@ -6,8 +6,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use egress_policy::{Decision, Outcome, Reason};
-
-use super::Alert;
+use egress_session::Alert;
 
 /// The first repeats are sent when they have paused this long, or else after [`LONGEST_BURST`].
 const PAUSE: Duration = Duration::from_secs(3);

@@ -24,13 +24,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use egress_policy::{Decision, Limit, OnExceed, Outcome, Usage};
+use egress_policy::{Decision, Outcome};
 use egress_proto::wording::Explained;
+use egress_session::{Alert, Fault, Faults};
 use egress_system::files::make_folder;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::fault::{Fault, Faults};
 use merge::{Merged, Merger};
 pub(crate) use metrics::{AgentGauges, Metrics, Snapshot};
 use notice::{Notice, Severity};
@@ -40,31 +40,6 @@ pub(crate) use targets::Targets;
 /// The handle through which the daemon raises alerts. Only `flush` waits.
 pub(crate) struct Alerts {
     inbox: Arc<Inbox>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Alert {
-    Deny(Decision),
-    Budget(Spending),
-    Freeze { spending: Spending, action: OnExceed, by: Option<String>, why: Option<String> },
-    Thaw { agent: String, by: Option<String>, why: Option<String> },
-    Checkpoint(egress_audit::Checkpoint),
-    Fault(String),
-}
-
-/// Where an agent stands against its budget.
-#[derive(Clone, Debug)]
-pub(crate) struct Spending {
-    pub(crate) agent: String,
-    /// The limit that `used` and `allowed` speak of. A freeze by hand has none.
-    pub(crate) limit: Option<Limit>,
-    pub(crate) used: u64,
-    pub(crate) allowed: u64,
-    pub(crate) exceeded: bool,
-    pub(crate) usage: Usage,
-    /// Bytes sent to each, the most first.
-    pub(crate) top_hosts: Vec<(String, u64)>,
-    pub(crate) thaw_command: String,
 }
 
 impl Alerts {

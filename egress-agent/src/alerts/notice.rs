@@ -3,13 +3,13 @@
 
 use egress_audit::inert;
 use egress_policy::{AlertEvent, ByteSize, Decision, Limit, OnExceed, Outcome};
+use egress_session::{Alert, Spending};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::defang::defang;
 use super::merge::Merged;
-use super::{Alert, Spending};
 
 const TOP_HOSTS: usize = 5;
 

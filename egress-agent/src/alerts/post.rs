@@ -96,7 +96,7 @@ async fn connect_and_send(endpoint: &Endpoint, format: AlertFormat, notice: &Not
     let body = format::body(format, notice, endpoint.routing_key.as_deref());
     let request = request.body(Full::from(format!("{body}\n")))?;
     let stream = match &endpoint.proxy {
-        Some(proxy) => crate::proxy::tunnel(proxy, &endpoint.host, endpoint.port).await?,
+        Some(proxy) => egress_gateway::proxy::tunnel(proxy, &endpoint.host, endpoint.port).await?,
         None => TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?,
     };
     match &endpoint.tls {

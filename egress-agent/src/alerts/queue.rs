@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Result, ensure};
+use egress_session::{Fault, Faults};
 use egress_system::files::{remove_file, replace_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::notice::Notice;
-use crate::fault::{Fault, Faults};
 
 pub(super) const CAPACITY: usize = 1000;
 const FORMAT: u32 = 1;

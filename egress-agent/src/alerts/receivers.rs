@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use egress_policy::{AlertEvent, AlertFormat};
+use egress_session::Faults;
 use jiff::{SignedDuration, Timestamp};
 
 use super::notice::Notice;
 use super::outbox::Outbox;
 use super::queue::Queue;
 use super::targets::Targets;
-use crate::fault::Faults;
 
 /// Alertmanager forgets its alerts when it restarts, and expects those that still fire to be sent again.
 const REPEAT_FREEZES: Duration = Duration::from_secs(60);

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use egress_gateway::proxy::Proxy;
+use egress_gateway::tls::trust;
 use egress_policy::{AlertEvent, AlertFormat, AlertTarget, HostName, Secret};
+use egress_session::Fault;
 use egress_system::policy_file::{FileAccess, LoadedPolicy};
 use egress_system::secret_file;
 use http::HeaderValue;
@@ -13,10 +16,6 @@ use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use tokio_rustls::TlsConnector;
 use url::Url;
-
-use crate::fault::Fault;
-use crate::proxy::Proxy;
-use crate::trust;
 
 #[derive(Default)]
 pub(crate) struct Targets(pub(super) Vec<Target>);

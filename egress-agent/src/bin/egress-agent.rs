@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    egress_agent::daemon::main()
+    egress_agent::service::main()
 }

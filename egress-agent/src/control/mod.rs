@@ -1,10 +1,5 @@
-//! The daemon's sockets: `control.sock` for wrappers and operators, and one for each sandbox.
+//! `control.sock`, on which wrappers and operators talk to the daemon.
 
-mod connection;
-pub(crate) mod inside;
 mod operator;
 pub(crate) mod server;
-pub(crate) mod unix_flows;
 mod wrapper;
-
-pub(crate) use connection::{Connection, Peer};

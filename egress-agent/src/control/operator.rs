@@ -4,16 +4,16 @@ use anyhow::anyhow;
 use egress_policy::{Invalid, PolicyError};
 use egress_proto::{Reply, Request, Unaccepted};
 
-use super::Peer;
+use crate::connection::Peer;
 use crate::daemon::Daemon;
-use crate::daemon::changes::actor;
+use crate::users::actor;
 
 pub(super) fn answer(daemon: &'static Daemon, peer: &Peer, request: Request) -> Reply {
     let by = || actor(peer.person());
     let done = match request {
         Request::Status => return Reply::Status(daemon.status(peer.uid)),
         Request::Rules { agent } => {
-            return daemon.rule_sources(agent, peer.uid).map_or_else(Reply::from, Reply::Rules);
+            return daemon.rule_sources(agent, peer.uid).map_or_else(failure, Reply::Rules);
         }
         _ if peer.uid != 0 => Err(anyhow!("only root may change the daemon's state; try sudo")),
         Request::Reload { why, accept } => daemon.reload(by(), why, &accept),
@@ -26,17 +26,15 @@ pub(super) fn answer(daemon: &'static Daemon, peer: &Peer, request: Request) -> 
             Err(anyhow!("that request is out of turn"))
         }
     };
-    done.map_or_else(Reply::from, Reply::Done)
+    done.map_or_else(failure, Reply::Done)
 }
 
-impl From<anyhow::Error> for Reply {
-    fn from(error: anyhow::Error) -> Self {
-        match error.downcast::<Unaccepted>() {
-            Ok(unaccepted) => Self::Unaccepted(unaccepted),
-            Err(error) if error.is::<Invalid>() || error.is::<PolicyError>() => {
-                Self::Refused(format!("{error:#}"))
-            }
-            Err(error) => Self::Failed(format!("{error:#}")),
+fn failure(error: anyhow::Error) -> Reply {
+    match error.downcast::<Unaccepted>() {
+        Ok(unaccepted) => Reply::Unaccepted(unaccepted),
+        Err(error) if error.is::<Invalid>() || error.is::<PolicyError>() => {
+            Reply::Refused(format!("{error:#}"))
         }
+        Err(error) => Reply::Failed(format!("{error:#}")),
     }
 }

@@ -11,8 +11,8 @@ use egress_system::instance::Instance;
 use egress_system::policy_file;
 use egress_system::process::{NetworkNamespace, pidfd_open};
 
-use super::session::{Rules, Spec};
-use super::{Daemon, Session};
+use super::Daemon;
+use crate::sandbox::{Sandbox, Spec};
 
 /// The sandboxes that the last daemon had, and that are described whole.
 pub(super) fn left_behind(instance: &Instance) -> Result<Vec<Spec>> {
@@ -24,7 +24,7 @@ impl Daemon {
     /// Comes before anything else opens an account, which would take any meter that looks free.
     pub(super) fn adopt_meters(&self, left: &[Spec]) -> Result<()> {
         left.iter().try_for_each(|spec| {
-            self.account_at(&spec.agent, self.kernel.adopted.then_some(spec.meter)).map(drop)
+            self.accounts.with_meter(&spec.agent, self.kernel.adopted.then_some(spec.meter)).map(drop)
         })
     }
 
@@ -33,34 +33,36 @@ impl Daemon {
         self.remove_strays(&left);
         let mut grants: Vec<_> = self.kernel.grants.keys().collect();
         for spec in left {
-            let account = self.account(&spec.agent)?;
+            let account = self.accounts.get(&spec.agent)?;
             let brought = spec
                 .start
                 .policy
                 .clone()
                 .and_then(|policy| policy_file::load(policy, &self.instance.state_dir).ok());
             let brought = brought.map(Arc::new);
-            let rules = Rules::of_or_none(self, &spec, brought.as_deref(), &account)?;
-            let session = Session::new(self, spec, brought, account, rules)?;
-            session.recall(grants.extract_if(.., |key| key.sandbox == session.spec.kernel_id).collect());
-            self.sessions.write().insert(session.spec.kernel_id, session);
+            let rules = self.rules_or_none(&spec, brought.as_deref(), &account)?;
+            let sandbox = Sandbox::new(&self.instance, &self.kernel, spec, brought, account, rules)?;
+            sandbox
+                .session
+                .adopt(grants.extract_if(.., |key| key.sandbox == sandbox.spec.kernel_id).collect());
+            self.sandboxes.insert(sandbox);
         }
         grants.iter().for_each(|stray| self.kernel.grants.remove(stray));
         // Before the rules are applied, so that flows which began meanwhile can be revoked too.
-        self.read_waiting_events();
-        for session in self.sessions() {
-            let init = session
-                .resume()
-                .inspect_err(|error| tracing::info!("sandbox {} is over: {error:#}", session.id));
-            if init.is_ok() || session.spec.lost {
-                session.announce_cut();
+        self.events.read_all_waiting();
+        for sandbox in self.sandboxes.all() {
+            let init = self
+                .resume(&sandbox)
+                .inspect_err(|error| tracing::info!("sandbox {} is over: {error:#}", sandbox.id()));
+            if init.is_ok() || sandbox.spec.lost {
+                self.announce_cut(&sandbox);
             }
-            if let (Some(brought), Ok(_)) = (&session.brought, &init)
+            if let (Some(brought), Ok(_)) = (&sandbox.brought, &init)
                 && let Err(error) = self.use_brought_settings(brought)
             {
-                self.fault(Some(&session.spec.agent), Some(&brought.source.file), format!("{error:#}"));
+                self.fault(Some(&sandbox.spec.agent), Some(&brought.source.file), format!("{error:#}"));
             }
-            session.supervise(init.ok());
+            self.supervise(sandbox, init.ok());
         }
         Ok(())
     }
@@ -82,18 +84,17 @@ impl Daemon {
             let _ = fs::remove_dir_all(folder.path()).or_else(|_| fs::remove_file(folder.path()));
         }
     }
-}
 
-impl Session {
     /// Returns the first process, if the sandbox still runs behind this kernel's wall.
-    fn resume(self: &Arc<Self>) -> Result<OwnedFd> {
-        ensure!(self.slot.id.load(SeqCst) == u64::from(self.spec.kernel_id), "the kernel does not know it");
-        let pid = self.slot.init_pid.load(SeqCst) as u32;
+    fn resume(&self, sandbox: &Arc<Sandbox>) -> Result<OwnedFd> {
+        let (slot, spec) = (sandbox.wall.slot, &sandbox.spec);
+        ensure!(slot.id.load(SeqCst) == u64::from(spec.kernel_id), "the kernel does not know it");
+        let pid = slot.init_pid.load(SeqCst) as u32;
         let init = pidfd_open(pid).context("its first process is gone")?;
-        ensure!(self.spec.cgroup.contains(&Cgroup::of(pid)?), "its first process is gone");
-        self.slot.meter.store(self.account.index as u64, SeqCst);
-        self.make_folders()?;
-        self.serve(NetworkNamespace::of(pid)?)?;
+        ensure!(spec.cgroup.contains(&Cgroup::of(pid)?), "its first process is gone");
+        slot.meter.store(self.accounts.with_meter(&spec.agent, None)?.1 as u64, SeqCst);
+        sandbox.make_folders()?;
+        self.serve(sandbox, NetworkNamespace::of(pid)?)?;
         Ok(init)
     }
 }

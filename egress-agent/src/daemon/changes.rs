@@ -7,27 +7,24 @@ use anyhow::{Context, Result};
 use egress_audit::{Actor, Event};
 use egress_policy::OnExceed;
 use egress_proto::TimedGrant;
+use egress_session::Account;
+use egress_system::clock::now;
 use jiff::Timestamp;
-use nix::unistd::{Uid, User};
 
-use super::account::Account;
-use super::{Daemon, now};
+use super::Daemon;
 
 pub(super) const UNRECORDED: &str = "the change cannot be put on record, so it was not made";
 
-pub(crate) fn actor(uid: u32) -> Actor {
-    let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-    Actor { uid, user: account.map_or_else(|| uid.to_string(), |account| account.name) }
-}
-
 impl Daemon {
     pub(crate) fn freeze(&'static self, agent: &str, by: Actor, why: Option<String>) -> Result<Vec<String>> {
-        let _changes = self.changes.lock();
+        // A running agent is frozen at once, even while a start or a reload waits for the disk.
+        let _changes = self.sandboxes.of(agent).is_empty().then(|| self.changes.lock());
         let account = self.account_to_change(agent)?;
-        let changed = self.stop(&account, OnExceed::Freeze, None, Some(by), why);
+        let changed = account.stop(OnExceed::Freeze, None, Some(by), why);
         let mut lines =
-            self.answer(&account, format!("{agent} is {}frozen", if changed { "" } else { "already " }));
-        let running_on = self.sessions_of(agent).into_iter().filter_map(|session| session.freezer_fault());
+            answer(&account, format!("{agent} is {}frozen", if changed { "" } else { "already " }));
+        let running_on =
+            self.sandboxes.of(agent).into_iter().filter_map(|sandbox| sandbox.session.pause_fault());
         lines.extend(running_on.map(|fault| format!("warning: {fault}")));
         Ok(lines)
     }
@@ -35,14 +32,14 @@ impl Daemon {
     pub(crate) fn thaw(&'static self, agent: &str, by: Actor, why: Option<String>) -> Result<Vec<String>> {
         let _changes = self.changes.lock();
         let account = self.account_to_change(agent)?;
-        self.restart(&account, Some(by), why).context(UNRECORDED)?;
-        Ok(self.answer(&account, format!("{agent} may go on, with a fresh allowance")))
+        account.thaw(Some(by), why).context(UNRECORDED)?;
+        Ok(answer(&account, format!("{agent} may go on, with a fresh allowance")))
     }
 
     pub(crate) fn forget(&self, agent: &str, by: Actor, why: Option<String>) -> Result<Vec<String>> {
         let _changes = self.changes.lock();
         self.known_agent(agent)?;
-        self.recorder.write(&Event::Forget { agent: agent.into(), by, why }).context(UNRECORDED)?;
+        self.outputs.recorder.write(&Event::Forget { agent: agent.into(), by, why }).context(UNRECORDED)?;
         self.inspection.stores.forget(agent).context("removing what it was shown")?;
         Ok(vec![format!("what {agent} was shown is forgotten")])
     }
@@ -56,40 +53,41 @@ impl Daemon {
         why: Option<String>,
     ) -> Result<Vec<String>> {
         let _changes = self.changes.lock();
-        let (rules, account) = (self.known_agent(agent)?.agent, self.account(agent)?);
+        let (rules, account) = (self.known_agent(agent)?.agent, self.accounts.get(agent)?);
         let end = now().saturating_add(seconds);
         let until = i64::try_from(end).ok().and_then(|end| Timestamp::from_second(end).ok());
         let until = until.context("that is too long for a grant")?;
         rules.with_grant(&rule, end)?;
         let time = UNIX_EPOCH + Duration::from_secs(end);
         let event = Event::Grant { agent: agent.into(), rule: rule.clone(), until: time, by, why };
-        self.recorder.write(&event).context(UNRECORDED)?;
+        self.outputs.recorder.write(&event).context(UNRECORDED)?;
 
         let line = format!("{agent} may reach {rule} until {until}");
-        account.ledger.lock().grant(TimedGrant { rule, until }, Timestamp::now());
-        self.sessions_of(agent).iter().for_each(|session| session.refresh());
-        Ok(self.answer(&account, line))
+        account.grant(TimedGrant { rule, until });
+        self.sandboxes.of(agent).iter().for_each(|sandbox| self.refresh(sandbox));
+        Ok(answer(&account, line))
     }
 
     pub(crate) fn rotate_key(&self, by: &Actor) -> Result<Vec<String>> {
-        Ok(vec![format!("the log is now signed with key {}", self.recorder.rotate_key(by)?)])
+        Ok(vec![format!("the log is now signed with key {}", self.outputs.recorder.rotate_key(by)?)])
     }
 
     /// Between runs on demand, the receivers of the agent's last policy are the ones to hear of the change.
     fn account_to_change(&'static self, agent: &str) -> Result<Arc<Account>> {
-        if let Some(policy) = self.known_agent(agent)?.policy.filter(|_| self.policy_file.is_none())
+        let is_between_runs = self.policy_file.is_none() && self.sandboxes.of(agent).is_empty();
+        if let Some(policy) = self.known_agent(agent)?.policy.filter(|_| is_between_runs)
             && let Err(error) = self.use_brought_settings(&policy)
         {
             self.fault(Some(agent), Some(&policy.source.file), format!("{error:#}"));
         }
-        self.account(agent)
+        self.accounts.get(agent)
     }
+}
 
-    /// A change holds whether or not it could be saved, so a failure to save is a warning beside it.
-    fn answer(&self, account: &Account, done: String) -> Vec<String> {
-        let unsaved = self.save_account(account).err().map(|error| {
-            format!("warning: that holds, but is not saved yet, and the daemon keeps trying: {error:#}")
-        });
-        [done].into_iter().chain(unsaved).collect()
-    }
+/// A change holds whether or not it could be saved, so a failure to save is a warning beside it.
+fn answer(account: &Account, done: String) -> Vec<String> {
+    let unsaved = account.save().err().map(|error| {
+        format!("warning: that holds, but is not saved yet, and the daemon keeps trying: {error:#}")
+    });
+    [done].into_iter().chain(unsaved).collect()
 }

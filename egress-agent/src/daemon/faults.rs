@@ -4,10 +4,9 @@ use std::path::Path;
 
 use egress_audit::{Damage, Event, inert};
 use egress_proto::Reply;
+use egress_session::{Alert, Fault};
 
 use super::Daemon;
-use crate::alerts::Alert;
-use crate::fault::Fault;
 
 impl Daemon {
     pub(crate) fn fault(&self, agent: Option<&str>, file: Option<&Path>, message: String) {
@@ -15,19 +14,19 @@ impl Daemon {
     }
 
     pub(super) fn report(&self, Fault { agent, file, message }: Fault) {
-        for session in agent.iter().flat_map(|agent| self.sessions_of(agent)) {
-            session.notices.push(Reply::Note(inert(&message).into_owned()));
+        for sandbox in agent.iter().flat_map(|agent| self.sandboxes.of(agent)) {
+            sandbox.session.notices.push(Reply::Note(inert(&message).into_owned()));
         }
         let file = file.map(|file| file.to_string_lossy().into_owned());
-        self.recorder.write_or_keep(Event::Fault { agent, file, message: message.clone() });
-        self.alerts.raise(Alert::Fault(message));
+        self.outputs.recorder.write_or_keep(Event::Fault { agent, file, message: message.clone() });
+        self.outputs.alerts.raise(Alert::Fault(message));
     }
 
     /// Reports what has been left in `faults`, and what the log has found wrong with its own files.
     pub(super) fn collect_faults(&self) {
-        for Damage { file, message } in self.recorder.take_damage() {
+        for Damage { file, message } in self.outputs.recorder.take_damage() {
             self.fault(None, Some(&file), message);
         }
-        self.faults.take().into_iter().for_each(|fault| self.report(fault));
+        self.outputs.faults.take().into_iter().for_each(|fault| self.report(fault));
     }
 }

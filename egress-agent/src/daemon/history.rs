@@ -15,7 +15,8 @@ use egress_system::policy_file::{self, LoadedPolicy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, Session};
+use super::Daemon;
+use crate::sandbox::Sandbox;
 
 /// No agent's file has this name.
 const OWN_POLICY: &str = "_daemon.json";
@@ -55,7 +56,7 @@ impl Daemon {
     }
 
     /// Records how `agent`, which is a new sandbox's policy before any grants, differs from what that agent last had.
-    pub(super) fn record_change(&self, session: &Session, agent: &Agent, by: Actor) -> io::Result<()> {
+    pub(super) fn record_change(&self, sandbox: &Sandbox, agent: &Agent, by: Actor) -> io::Result<()> {
         let (name, file) = (agent.name(), self.previous_of(agent.name()));
         let (previous, old) = match self.read_previous::<Previous>(&file) {
             Some(last) if last.hash == agent.hash() => return Ok(()),
@@ -72,10 +73,10 @@ impl Daemon {
         if changes.is_empty() {
             changes.push(format!("changes {name}: the policy differs in a way that no line here names"));
         }
-        let source = if session.spec.from_daemon { self.policy() } else { session.brought.clone() };
-        self.recorder.write(&Event::SandboxPolicy {
+        let source = if sandbox.spec.from_daemon { self.policy() } else { sandbox.brought.clone() };
+        self.outputs.recorder.write(&Event::SandboxPolicy {
             agent: name.into(),
-            session: session.id.clone(),
+            session: sandbox.id().into(),
             policy: agent.hash().into(),
             previous,
             file: source.iter().map(|policy| policy.source.file.to_string_lossy()).collect(),
@@ -83,7 +84,7 @@ impl Daemon {
             by,
         })?;
         let (policy, overrides) =
-            (source.map(|policy| policy.source.clone()), session.spec.start.overrides.clone());
+            (source.map(|policy| policy.source.clone()), sandbox.spec.start.overrides.clone());
         self.write_previous(
             &file,
             &Previous { hash: agent.hash().into(), policy, overrides: overrides.unwrap_or_default() },
@@ -94,7 +95,7 @@ impl Daemon {
     /// Records an effective policy that is in force, unless that is on record. A failure is made up for by
     /// [`Daemon::record_all_rules`].
     pub(super) fn record_rules(&self, agent: &Agent, session: Option<&str>) {
-        self.recorder.write_rules(Subject { agent: agent.name(), session }, agent);
+        self.outputs.recorder.write_rules(Subject { agent: agent.name(), session }, agent);
     }
 
     /// Catches up with adopted sandboxes, with what a full disk refused, and with a new log file under retention.
@@ -105,8 +106,8 @@ impl Daemon {
             .iter()
             .flat_map(|policy| policy.agents())
             .for_each(|agent| self.record_rules(agent, None));
-        for session in self.sessions().iter().filter(|session| session.is_running()) {
-            self.record_rules(&session.agent(), Some(&session.id));
+        for sandbox in self.sandboxes.all().iter().filter(|sandbox| sandbox.is_running()) {
+            self.record_rules(&sandbox.agent(), Some(sandbox.id()));
         }
     }
 

@@ -40,9 +40,9 @@ impl Daemon {
         };
         // Before the name becomes part of a path.
         let unknown = Known::new(name, None, Overrides::default())?;
-        if let Some(session) = self.sessions_of(name).iter().max_by_key(|session| session.spec.started) {
-            let overrides = session.spec.start.overrides.clone().filter(|_| !session.spec.from_daemon);
-            return Known::new(name, session.brought.clone(), overrides.unwrap_or_default());
+        if let Some(sandbox) = self.sandboxes.of(name).iter().max_by_key(|sandbox| sandbox.spec.started) {
+            let overrides = sandbox.spec.start.overrides.clone().filter(|_| !sandbox.spec.from_daemon);
+            return Known::new(name, sandbox.brought.clone(), overrides.unwrap_or_default());
         }
         if let Some(known) = self.last_run(name) {
             return Ok(known);
@@ -59,7 +59,7 @@ impl Daemon {
     /// Also those that are stopped, whatever policy they ran under.
     pub(super) fn known_names(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<_> =
-            self.sessions().iter().map(|session| session.account.name.clone()).collect();
+            self.sandboxes.all().iter().map(|sandbox| sandbox.spec.agent.clone()).collect();
         names
             .extend(self.policy().iter().flat_map(|policy| policy.agents()).map(|agent| agent.name().into()));
         names.extend(latest_in(&self.instance.stop_marks()));

@@ -12,7 +12,7 @@ use egress_system::cgroup::Cgroup;
 use egress_system::process::field;
 
 use super::Daemon;
-use super::session::Spec;
+use crate::sandbox::Spec;
 
 /// The agent of a sandbox that the log does not know either.
 const UNKNOWN: &str = "unknown";

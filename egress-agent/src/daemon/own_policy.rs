@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use egress_audit::{Actor, Event};
-use egress_proto::{Accept, PolicyFile, Unaccepted};
+use egress_proto::{Accept, Unaccepted};
+use egress_session::Fault;
 use egress_system::instance::Instance;
 use egress_system::policy_file::{self, LoadedPolicy};
 
-use super::changes::{UNRECORDED, actor};
+use super::changes::UNRECORDED;
 use super::settings::Settings;
 use super::{Daemon, accepted};
-use crate::fault::Fault;
+use crate::users::actor;
 
 /// The policy to start on: the file's, or with a fault the last good one. An error means that there is neither.
-pub(super) fn at_start(
+pub(crate) fn at_start(
     instance: &Instance,
     file: &Path,
     accept: &Accept,
@@ -39,7 +40,7 @@ impl Daemon {
     pub(super) fn start_on(&'static self, policy: Arc<LoadedPolicy>) {
         let settings = self.load_settings(policy.clone());
         let faults = [settings.faults.clone(), self.faults_of_agents(&policy)].concat();
-        self.recorder.write_or_keep(self.policy_event(&policy, actor(0), None));
+        self.outputs.recorder.write_or_keep(self.policy_event(&policy, actor(0), None));
         self.take_up(policy, settings);
         faults.into_iter().for_each(|fault| self.report(fault));
     }
@@ -61,7 +62,7 @@ impl Daemon {
                 self.fault(None, Some(file), format!("a reload failed; {error:#}"));
             })?;
         let event = self.policy_event(&policy, by, why);
-        self.recorder.write(&event).context(UNRECORDED)?;
+        self.outputs.recorder.write(&event).context(UNRECORDED)?;
         let mut lines = match event {
             Event::Policy { changes, .. } if !changes.is_empty() => changes,
             _ => vec!["nothing changed".into()],
@@ -69,9 +70,9 @@ impl Daemon {
         let warnings = policy.warnings().iter().chain(faults.iter().map(|fault| &fault.message));
         lines.extend(warnings.map(|warning| format!("warning: {warning}")));
         self.take_up(policy, settings);
-        for session in self.sessions() {
-            session.refresh();
-            lines.extend(session.fixed_at_start());
+        for sandbox in self.sandboxes.all() {
+            self.refresh(&sandbox);
+            lines.extend(self.fixed_at_start(&sandbox));
         }
         Ok(lines)
     }

@@ -13,28 +13,29 @@ use anyhow::{Result, bail};
 use egress_policy::Policy;
 use egress_system::process::field;
 
-use super::{Daemon, Session};
+use super::Daemon;
+use crate::sandbox::Sandbox;
 
 impl Daemon {
     /// The secret files of the daemon's policy, and of each policy that a live sandbox has brought.
     pub(super) fn secret_files(&self) -> BTreeSet<PathBuf> {
-        let brought = self.sessions().into_iter().filter_map(|session| session.brought.clone());
+        let brought = self.sandboxes.all().into_iter().filter_map(|sandbox| sandbox.brought.clone());
         brought.chain(self.policy()).flat_map(|policy| policy.secret_files()).collect()
     }
 
     /// Fails if a sandbox could read a secret file that `policy` adds to those in use.
     pub(super) fn check_added_secrets(&self, policy: &Policy) -> Result<()> {
         let known = self.secret_files();
-        let sessions = self.sessions();
+        let sandboxes = self.sandboxes.all();
         for file in policy.secret_files().iter().filter(|file| !known.contains(*file)) {
-            let live = sessions.iter().filter(|session| !session.ending.is_cancelled());
-            let readers: Vec<_> = live.filter(|session| Reader::of(session).can_read(file)).collect();
+            let live = sandboxes.iter().filter(|sandbox| !sandbox.ending.is_cancelled());
+            let readers: Vec<_> = live.filter(|sandbox| Reader::of(sandbox).can_read(file)).collect();
             if let Some(first) = readers.first() {
                 let others = match readers.len() - 1 {
                     0 => String::new(),
                     more => format!(" and {more} more"),
                 };
-                let cure = if readers.iter().any(|session| session.uid == 0) {
+                let cure = if readers.iter().any(|sandbox| sandbox.spec.start.uid == 0) {
                     "as one runs as uid 0, end it first"
                 } else {
                     "make the file root's, with mode 600, or end them first"
@@ -42,7 +43,7 @@ impl Daemon {
                 bail!(
                     "running sandboxes can read the secret in {}: {} of {}{others}; {cure}",
                     file.display(),
-                    first.id,
+                    first.id(),
                     first.spec.agent,
                 );
             }
@@ -53,27 +54,28 @@ impl Daemon {
     /// Ends each sandbox that has come to be able to read a secret file.
     pub(super) fn end_readers_of_secrets(&self) {
         let secrets = self.secret_files();
-        for session in self.sessions().iter().filter(|session| session.is_running()) {
+        for sandbox in self.sandboxes.all().iter().filter(|sandbox| sandbox.is_running()) {
             let mut files = secrets.clone();
             // A file that is kept as it should be costs no look into the sandbox.
-            let is_open = |found: Metadata| found.uid() == session.uid || found.mode() & 0o044 != 0;
+            let is_open =
+                |found: Metadata| found.uid() == sandbox.spec.start.uid || found.mode() & 0o044 != 0;
             files.retain(|file| file.metadata().is_ok_and(is_open));
             if files.is_empty() {
                 continue;
             }
-            let reader = Reader::of(session);
+            let reader = Reader::of(sandbox);
             if reader.root.is_some()
                 && let Some(file) = files.iter().find(|file| reader.can_read(file))
             {
                 let message = format!(
                     "sandbox {} of {} was ended, because it could read the secret in {}; replace that secret, \
                      and keep its file root's, with mode 600",
-                    session.id,
-                    session.spec.agent,
+                    sandbox.id(),
+                    sandbox.spec.agent,
                     file.display()
                 );
-                self.fault(Some(&session.spec.agent), Some(file), message);
-                let _ = session.spec.cgroup.kill();
+                self.fault(Some(&sandbox.spec.agent), Some(file), message);
+                let _ = sandbox.spec.cgroup.kill();
             }
         }
     }
@@ -88,14 +90,14 @@ struct Reader {
 }
 
 impl Reader {
-    fn of(session: &Session) -> Self {
-        let process = session.init_process();
+    fn of(sandbox: &Sandbox) -> Self {
+        let process = sandbox.init_process();
         let status = fs::read_to_string(process.join("status")).unwrap_or_default();
         // Init gives up its capabilities after its last mount.
         let is_built = field(&status, "CapEff").is_some_and(|set| set.bytes().all(|digit| digit == b'0'));
         let groups = ["Gid", "Groups"].into_iter().filter_map(|name| field(&status, name));
         let groups = groups.flat_map(str::split_whitespace).filter_map(|gid| gid.parse().ok()).collect();
-        Self { uid: session.uid, root: is_built.then(|| process.join("root")), groups }
+        Self { uid: sandbox.spec.start.uid, root: is_built.then(|| process.join("root")), groups }
     }
 
     fn can_read(&self, file: &Path) -> bool {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use egress_policy::{AuditSettings, Policy};
+use egress_session::Fault;
 use egress_system::policy_file::LoadedPolicy;
 
 use super::Daemon;
 use crate::alerts::{Targets, metrics};
-use crate::fault::Fault;
 
 pub(super) struct Settings {
     policy: Arc<LoadedPolicy>,
@@ -19,13 +19,6 @@ pub(super) struct Settings {
     metrics: Option<TcpListener>,
     /// What cannot be used, and is left out.
     pub(super) faults: Vec<Fault>,
-}
-
-/// The settings in force.
-#[derive(Default)]
-pub(super) struct InForce {
-    policy: Option<Arc<LoadedPolicy>>,
-    metrics_server: Option<tokio::task::JoinHandle<()>>,
 }
 
 impl Daemon {
@@ -47,11 +40,12 @@ impl Daemon {
     }
 
     pub(super) fn apply_settings(&'static self, Settings { policy, targets, metrics, .. }: Settings) {
-        self.alerts.configure(targets);
-        self.recorder.configure(policy.audit());
+        self.outputs.alerts.configure(targets);
+        self.outputs.recorder.configure(policy.audit());
         let mut in_force = self.settings.lock();
         if metrics.is_some() || policy.metrics_listen().is_none() {
-            let server = metrics.map(|listener| metrics::serve(listener, &self.metrics, || self.gauges()));
+            let server =
+                metrics.map(|listener| metrics::serve(listener, &self.outputs.metrics, || self.gauges()));
             std::mem::replace(&mut in_force.metrics_server, server).inspect(|old| old.abort());
         }
         in_force.policy = Some(policy);
@@ -78,9 +72,10 @@ impl Daemon {
         let sets_any = |policy: &Arc<LoadedPolicy>| !differing_keys(policy, None).is_empty();
         if let Some(other) = in_force
             && self
-                .sessions()
+                .sandboxes
+                .all()
                 .iter()
-                .any(|session| session.is_running() && session.brought.iter().any(sets_any))
+                .any(|sandbox| sandbox.is_running() && sandbox.brought.iter().any(sets_any))
         {
             bail!(
                 "{file} sets {listed} otherwise than {}, which a running sandbox uses; make them agree, or use a --state-dir of its own",

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use egress_audit::Event;
 use egress_common::Binding;
+use egress_gateway::inspect::Inspection;
 use egress_policy::{Agent, Mode, Network};
 use egress_proto::paths::DEFAULT_STATE_DIR;
 use egress_proto::{Accept, Guard, MAX_UNIX_SOCKETS, Plan, PolicyFile, Start};
@@ -18,11 +19,11 @@ use egress_system::cgroup::Cgroup;
 use egress_system::policy_file::{self, LoadedPolicy};
 use egress_system::process::{NetworkNamespace, field, pid_of};
 
-use super::changes::actor;
-use super::session::{Rules, Spec};
-use super::{Daemon, Session, accepted};
-use crate::control::Peer;
-use crate::inspect::Inspection;
+use super::{Daemon, accepted};
+use crate::connection::Peer;
+use crate::sandbox::{Sandbox, Spec};
+use crate::sandbox_sockets;
+use crate::users::{actor, unlisted_user};
 
 /// So that one user cannot take every slot.
 const MAX_PER_USER: usize = 512;
@@ -33,7 +34,7 @@ impl Daemon {
         &'static self,
         peer: &Peer,
         mut start: Start,
-    ) -> Result<Option<(Arc<Session>, Plan)>> {
+    ) -> Result<Option<(Arc<Sandbox>, Plan)>> {
         let _changes = self.changes.lock();
         if self.leaving.is_cancelled() {
             return Ok(None);
@@ -57,10 +58,10 @@ impl Daemon {
             "at most {MAX_UNIX_SOCKETS} Unix sockets can be listed"
         );
         warnings.extend(warnings_of(&agent, brought.as_deref()));
-        let account = self.account(agent.name())?;
-        self.turn_day(&account);
-        if let Some(stop) = &account.ledger.lock().stop {
-            let explained = self.explain_stop(agent.name(), stop);
+        let (account, meter) = self.accounts.with_meter(agent.name(), None)?;
+        account.turn_day();
+        if let Some(stop) = account.stopped() {
+            let explained = account.explain(&stop);
             ensure!(!stop.pauses(), "{explained}");
             warnings.push(explained);
         }
@@ -75,7 +76,7 @@ impl Daemon {
             nesting: self.guard(agent.nesting()) != self.guard(false),
             slot: binding.slot,
             kernel_id: binding.id,
-            meter: account.index,
+            meter,
             wrapper: peer.pid,
             caller: peer.uid,
             network: agent.network(),
@@ -83,24 +84,30 @@ impl Daemon {
             started: jiff::Timestamp::now(),
             start,
         };
-        let rules = Rules::of(self, &spec, brought.as_deref(), &account)?;
-        let session = Session::new(self, spec, brought, account, rules)?;
-        warnings.extend(session.inspector().loss());
-        let mut plan = self.plan(&session, warnings);
-        let prepared = session.create().and_then(|()| {
+        let rules = self.rules_of(&spec, brought.as_deref(), &account)?;
+        warnings.extend(rules.inspector.loss());
+        let sandbox = Sandbox::new(&self.instance, &self.kernel, spec, brought, account, rules)?;
+        let mut plan = self.plan(&sandbox, warnings);
+        let prepared = sandbox.create(&self.instance).and_then(|()| {
             let may_change = from_daemon || would_inspect_a_grant(&agent);
-            crate::gateway::payload::prepare(&self.ca, &session.agent(), session.uid, may_change, &mut plan)?;
-            self.record_change(&session, &agent, actor(peer.person()))
-                .and_then(|()| self.recorder.write(&start_event(&session, peer)))
+            egress_gateway::prepare(
+                &self.shared.ca,
+                &sandbox.agent(),
+                sandbox.spec.start.uid,
+                may_change,
+                &mut plan,
+            )?;
+            self.record_change(&sandbox, &agent, actor(peer.person()))
+                .and_then(|()| self.outputs.recorder.write(&start_event(&sandbox, peer)))
                 .context("the audit log cannot take the record")
         });
         if let Err(error) = prepared {
-            session.remove();
+            sandbox.remove();
             return Err(error);
         }
-        self.record_rules(&session.agent(), Some(&session.id));
-        self.sessions.write().insert(binding.id, session.clone());
-        Ok(Some((session, plan)))
+        self.record_rules(&sandbox.agent(), Some(sandbox.id()));
+        self.sandboxes.insert(sandbox.clone());
+        Ok(Some((sandbox, plan)))
     }
 
     /// Checks a policy that root has brought, keeps a copy, and puts its settings for the daemon into force.
@@ -146,43 +153,43 @@ impl Daemon {
     }
 
     fn free_place(&self, caller: u32) -> Result<(String, Binding)> {
-        let sessions = self.sessions.read();
-        let own = sessions.values().filter(|session| session.spec.caller == caller).count();
+        let sandboxes = self.sandboxes.all();
+        let own = sandboxes.iter().filter(|sandbox| sandbox.spec.caller == caller).count();
         ensure!(
             caller == 0 || own < MAX_PER_USER,
             "one user may run at most {MAX_PER_USER} sandboxes at once"
         );
-        let taken: BTreeSet<u32> = sessions.values().map(|session| session.spec.slot).collect();
+        let taken: BTreeSet<u32> = sandboxes.iter().map(|sandbox| sandbox.spec.slot).collect();
         let slots = self.kernel.sandboxes.len() as u32;
         let slot = (0..slots).find(|slot| !taken.contains(slot));
         let slot = slot.with_context(|| format!("at most {slots} sandboxes can run at once"))?;
         loop {
             let random = getrandom::u64()?;
-            if random as u32 != 0 && !sessions.contains_key(&(random as u32)) {
+            if random as u32 != 0 && self.sandboxes.get(random as u32).is_none() {
                 return Ok((format!("{random:016x}"), Binding { slot, id: random as u32 }));
             }
         }
     }
 
-    fn plan(&self, session: &Session, warnings: Vec<String>) -> Plan {
-        let (agent, own) = (session.agent(), self.policy());
+    fn plan(&self, sandbox: &Sandbox, warnings: Vec<String>) -> Plan {
+        let (agent, own) = (sandbox.agent(), self.policy());
         let mut hidden: BTreeSet<PathBuf> =
             [self.instance.state_dir.clone(), DEFAULT_STATE_DIR.into()].into();
         let mut secrets = self.secret_files();
-        secrets.extend(session.brought.iter().flat_map(|policy| policy.secret_files()));
+        secrets.extend(sandbox.brought.iter().flat_map(|policy| policy.secret_files()));
         hidden.extend(secrets.iter().cloned());
         let mut read_only: Vec<PathBuf> = self.policy_file.iter().cloned().collect();
-        read_only.extend(session.spec.start.policy.iter().map(|brought| brought.file.clone()));
+        read_only.extend(sandbox.spec.start.policy.iter().map(|brought| brought.file.clone()));
         for agent in own.iter().flat_map(|policy| policy.agents()).chain([&agent]) {
             read_only.extend(agent.rego().map(PathBuf::from));
             read_only.extend(agent.allow_rules().filter_map(|rule| rule.payload().ca.clone()));
         }
         Plan {
-            session: session.id.clone(),
-            network: session.spec.network,
+            session: sandbox.id().into(),
+            network: sandbox.spec.network,
             unix_sockets: agent.unix_sockets(),
             unix_guard: self.guard(agent.nesting()),
-            share: session.share(),
+            share: sandbox.share(),
             hidden: hidden.into_iter().collect(),
             secrets: secrets.into_iter().collect(),
             read_only,
@@ -193,50 +200,46 @@ impl Daemon {
             warnings,
         }
     }
-}
 
-impl Session {
     /// Opens the wall's gates for the process that the wrapper has made, after checking that it is that.
-    pub(crate) fn confine(self: &Arc<Self>, init: &OwnedFd) -> Result<()> {
+    pub(crate) fn confine(&self, sandbox: &Arc<Sandbox>, init: &OwnedFd) -> Result<()> {
         let pid = pid_of(init)?;
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let words = |name| field(&status, name).unwrap_or_default().split_whitespace().collect::<Vec<_>>();
-        ensure!(words("PPid") == [self.spec.wrapper.to_string()], "process {pid} is not the wrapper's child");
+        ensure!(
+            words("PPid") == [sandbox.spec.wrapper.to_string()],
+            "process {pid} is not the wrapper's child"
+        );
         ensure!(
             matches!(words("NSpid")[..], [_, .., "1"]),
             "process {pid} is not the first of a PID namespace"
         );
-        let caller = self.spec.caller.to_string();
-        ensure!(self.spec.caller == 0 || words("Uid") == [&caller; 4], "process {pid} is not the caller's");
+        let caller = sandbox.spec.caller.to_string();
+        ensure!(
+            sandbox.spec.caller == 0 || words("Uid") == [&caller; 4],
+            "process {pid} is not the caller's"
+        );
         let network = NetworkNamespace::of(pid)?;
-        if self.spec.network == Network::Isolated {
+        if sandbox.spec.network == Network::Isolated {
             ensure!(
-                !network.is(&NetworkNamespace::of(self.spec.wrapper)?)?,
+                !network.is(&NetworkNamespace::of(sandbox.spec.wrapper)?)?,
                 "process {pid} has no network of its own"
             );
         }
-        if Cgroup::of(pid)? != self.spec.cgroup {
-            self.spec.cgroup.add(pid)?;
+        if Cgroup::of(pid)? != sandbox.spec.cgroup {
+            sandbox.spec.cgroup.add(pid)?;
         }
         // The number meant this process throughout only if it still does.
         ensure!(pid_of(init)? == pid, "the process is gone");
-        self.slot.init_pid.store(pid.into(), SeqCst);
-        self.serve(network)
+        sandbox.wall.slot.init_pid.store(pid.into(), SeqCst);
+        self.serve(sandbox, network)
     }
 
-    pub(super) fn serve(self: &Arc<Self>, network: NetworkNamespace) -> Result<()> {
-        self.apply_rules()?;
-        crate::gateway::open(self, network)?;
-        crate::control::server::serve_inside(self)?;
-        crate::control::unix_flows::serve(self)?;
-        let ledger = self.account.ledger.lock();
-        if ledger.stop.is_none() {
-            // The last daemon may have died in the middle of a thaw.
-            return self.spec.cgroup.freeze(false);
-        }
-        drop(ledger);
-        self.follow_stop();
-        Ok(())
+    pub(super) fn serve(&self, sandbox: &Arc<Sandbox>, network: NetworkNamespace) -> Result<()> {
+        let gateway = sandbox.serve(&self.shared, network)?;
+        sandbox_sockets::serve_tools(sandbox, gateway.tools.clone(), self.events.clone())?;
+        sandbox_sockets::serve_unix_flows(sandbox)?;
+        sandbox.session.follow_account()
     }
 }
 
@@ -251,21 +254,14 @@ fn warnings_of(agent: &Agent, brought: Option<&LoadedPolicy>) -> Vec<String> {
     warnings
 }
 
-/// The user's name, if that user may not start the agent.
-pub(super) fn unlisted_user(agent: &Agent, uid: u32) -> Option<String> {
-    let user = (uid != 0).then(|| actor(uid).user)?;
-    let listed = agent.users().iter().any(|listed| *listed == user || *listed == uid.to_string());
-    (!listed).then_some(user)
-}
-
 /// Whether a host that is granted later could be the agent's first payload rule.
 fn would_inspect_a_grant(agent: &Agent) -> bool {
     agent.data_classes().iter().any(|class| !class.shown_by.is_empty())
         || agent.with_grant("any.example", u64::MAX).is_ok_and(|granted| granted.inspects_payloads())
 }
 
-fn start_event(session: &Session, peer: &Peer) -> Event {
-    let agent = session.agent();
+fn start_event(sandbox: &Sandbox, peer: &Peer) -> Event {
+    let agent = sandbox.agent();
     let limits = serde_json::to_value(agent.budget()).ok().filter(|_| *agent.budget() != Default::default());
     let budget = limits.map(|mut limits| {
         limits.as_object_mut().into_iter().for_each(|limits| limits.retain(|_, limit| !limit.is_null()));
@@ -273,12 +269,12 @@ fn start_event(session: &Session, peer: &Peer) -> Event {
     });
     Event::Start {
         agent: agent.name().into(),
-        session: session.id.clone(),
-        uid: session.uid,
+        session: sandbox.id().into(),
+        uid: sandbox.spec.start.uid,
         policy: agent.hash().into(),
-        network: session.spec.network.to_string(),
+        network: sandbox.spec.network.to_string(),
         mode: agent.mode().to_string(),
-        program: session.spec.start.program.clone(),
+        program: sandbox.spec.start.program.clone(),
         budget,
         by: actor(peer.person()),
     }

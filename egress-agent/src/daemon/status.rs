@@ -7,8 +7,8 @@ use egress_system::policy_file;
 use jiff::Timestamp;
 
 use super::Daemon;
-use super::start::unlisted_user;
 use crate::alerts::{AgentGauges, Snapshot};
+use crate::users::unlisted_user;
 
 const DENIALS_SHOWN: usize = 5;
 
@@ -19,7 +19,7 @@ impl Daemon {
             self.known_names().into_iter().filter_map(|name| Some(self.known_agent(&name).ok()?.agent));
         let visible = known.filter(|agent| self.is_visible(agent, uid));
         Status {
-            log_fault: self.recorder.fault(),
+            log_fault: self.outputs.recorder.fault(),
             agents: visible.filter_map(|agent| self.agent_status(&agent)).collect(),
             unix_guard: Some(self.guard(false)),
         }
@@ -42,13 +42,13 @@ impl Daemon {
             None => self.is_visible(&known.agent, uid),
         };
         ensure!(may_read, "you may not read the policy of agent `{name}`; try sudo");
-        let grants = self.account(&name)?.ledger.lock().grants.clone();
+        let grants = self.accounts.get(&name)?.grants();
         Ok(RuleSources { agent: name, policy, overrides: known.overrides, grants })
     }
 
     fn is_visible(&self, agent: &Agent, uid: u32) -> bool {
         unlisted_user(agent, uid).is_none()
-            || self.sessions_of(agent.name()).iter().any(|session| session.spec.caller == uid)
+            || self.sandboxes.of(agent.name()).iter().any(|sandbox| sandbox.spec.caller == uid)
     }
 
     pub(super) fn gauges(&self) -> Snapshot {
@@ -65,41 +65,42 @@ impl Daemon {
     }
 
     fn agent_status(&self, agent: &Agent) -> Option<AgentStatus> {
-        let account = self.account(agent.name()).inspect_err(|error| tracing::warn!("{error:#}")).ok()?;
-        self.turn_day(&account);
-        let mut sessions = self.sessions_of(agent.name());
-        sessions.sort_by_key(|session| session.spec.started);
-        let sandboxes = sessions.iter().map(|session| SandboxStatus {
-            session: session.id.clone(),
-            uid: session.uid,
-            pid: session.spec.wrapper,
-            program: session.spec.start.program.clone(),
-            network: session.spec.network,
-            started: session.spec.started,
-            open_flows: session.open_flows(),
-            cut_off: session.cut_off(),
+        let account =
+            self.accounts.get(agent.name()).inspect_err(|error| tracing::warn!("{error:#}")).ok()?;
+        account.turn_day();
+        let mut sandboxes = self.sandboxes.of(agent.name());
+        sandboxes.sort_by_key(|sandbox| sandbox.spec.started);
+        let statuses = sandboxes.iter().map(|sandbox| SandboxStatus {
+            session: sandbox.id().into(),
+            uid: sandbox.spec.start.uid,
+            pid: sandbox.spec.wrapper,
+            program: sandbox.spec.start.program.clone(),
+            network: sandbox.spec.network,
+            started: sandbox.spec.started,
+            open_flows: sandbox.session.flows.count(),
+            cut_off: sandbox.cut_off(),
         });
-        let sandboxes = sandboxes.collect();
+        self.events.read();
         let mut recent_denials: Vec<_> =
-            sessions.iter().flat_map(|session| session.recent_denials()).collect();
-        recent_denials.extend(account.past_denials.lock().iter().cloned());
+            sandboxes.iter().flat_map(|sandbox| sandbox.session.verdicts.recent_denials()).collect();
+        recent_denials.extend(self.accounts.past_denials(agent.name()));
         recent_denials.sort_by_key(|denial| denial.time);
         recent_denials.drain(..recent_denials.len().saturating_sub(DENIALS_SHOWN));
-        let observing = sessions.iter().any(|session| session.agent().mode() == Mode::Observe);
+        let observing = sandboxes.iter().any(|sandbox| sandbox.agent().mode() == Mode::Observe);
         let mut faults = Vec::from_iter(self.inspection.stores.loss(agent.name()));
-        faults.extend(sessions.iter().filter_map(|session| session.freezer_fault()));
+        faults.extend(sandboxes.iter().filter_map(|sandbox| sandbox.session.pause_fault()));
 
         let usage = account.usage();
-        let ledger = account.ledger.lock();
+        let stop = account.stopped();
         Some(AgentStatus {
             agent: agent.name().into(),
-            state: ledger.stop.as_ref().map_or("active", |stop| stop.state()).into(),
-            why: ledger.stop.as_ref().map(|stop| self.explain_stop(agent.name(), stop)),
+            state: stop.as_ref().map_or("active", |stop| stop.state()).into(),
+            why: stop.as_ref().map(|stop| account.explain(stop)),
             mode: if observing { Mode::Observe } else { agent.mode() }.to_string(),
             usage,
             budget: agent.budget().clone(),
-            grants: ledger.grants.iter().filter(|grant| grant.until > Timestamp::now()).cloned().collect(),
-            sandboxes,
+            grants: account.grants().into_iter().filter(|grant| grant.until > Timestamp::now()).collect(),
+            sandboxes: statuses.collect(),
             recent_denials,
             faults,
         })

@@ -1,17 +1,16 @@
 //! What the daemon does by the clock: seals, budgets, expiries, and noticing that the machine has changed.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use egress_gateway::UDP_IDLE;
 use egress_proto::Reply;
+use egress_session::Alert;
 use egress_system::heap;
 use sd_notify::NotifyState;
 use tokio::runtime::Handle;
 
 use super::Daemon;
 use super::trust::TrustFiles;
-use crate::alerts::Alert;
-use crate::gateway::UDP_IDLE;
 
 const TICK: Duration = Duration::from_millis(250);
 const PER_SECOND: u64 = 4;
@@ -21,7 +20,7 @@ const RECORD_BYTES: u64 = 512;
 const ROOM_TO_RECOVER: u64 = 64 << 10;
 
 /// Starts threads of its own, so that a slow disk delays no verdict and no expiry.
-pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
+pub(crate) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
     let runtime = Handle::current();
     let mut faulty = false;
     every_tick("tick", move |count| {
@@ -38,7 +37,7 @@ pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
             daemon
                 .kernel
                 .origins
-                .sweep(UDP_IDLE, |id| daemon.sessions.read().get(&id).map(|session| session.slot));
+                .sweep(UDP_IDLE, |id| daemon.sandboxes.get(id).map(|sandbox| sandbox.wall.slot));
         }
         if count > 3 * PER_SECOND {
             daemon.leave_if_idle();
@@ -60,16 +59,19 @@ pub(super) fn start(daemon: &'static Daemon) -> std::io::Result<()> {
             heap::trim();
         }
         if count.is_multiple_of(60 * PER_SECOND) {
-            if let Err(error) = daemon.recorder.maintain() {
-                daemon.alerts.raise(Alert::Fault(format!("old audit files cannot be removed: {error}")));
+            if let Err(error) = daemon.outputs.recorder.maintain() {
+                daemon
+                    .outputs
+                    .alerts
+                    .raise(Alert::Fault(format!("old audit files cannot be removed: {error}")));
             }
-            let checkpoint = daemon.recorder.checkpoint();
+            let checkpoint = daemon.outputs.recorder.checkpoint();
             // Whichever thread wrote that seal, it is durable after this.
             daemon.write_to_disk();
             if std::mem::replace(&mut published, checkpoint.clone()) != checkpoint {
                 checkpoint
                     .into_iter()
-                    .for_each(|checkpoint| daemon.alerts.raise(Alert::Checkpoint(checkpoint)));
+                    .for_each(|checkpoint| daemon.outputs.alerts.raise(Alert::Checkpoint(checkpoint)));
             }
         }
     })
@@ -87,34 +89,38 @@ fn every_tick(name: &str, mut work: impl FnMut(u64) + Send + 'static) -> std::io
 
 impl Daemon {
     fn tend_sandboxes(&self, count: u64) {
-        self.read_events();
-        let accounts: Vec<_> = self.accounts.lock().values().cloned().collect();
-        for account in &accounts {
-            self.turn_day(account);
+        self.events.read();
+        for account in self.accounts.all() {
+            account.turn_day();
             if account.retire_grants() {
                 let _changes = self.changes.lock();
-                self.sessions_of(&account.name).iter().for_each(|session| session.refresh());
+                self.sandboxes.of(&account.name).iter().for_each(|sandbox| self.refresh(sandbox));
             }
         }
-        let hosts_changed = self.host.refresh();
-        for session in self.sessions().iter().filter(|session| session.is_running()) {
-            session.write_limits();
-            session.review_budget();
-            session.retry_pause();
-            session.follow_expiry(hosts_changed);
-            crate::gateway::follow_listeners(session);
+        let hosts_changed = self.shared.host.refresh();
+        for sandbox in self.sandboxes.all().iter().filter(|sandbox| sandbox.is_running()) {
+            sandbox.session.budget.write_limits();
+            sandbox.session.budget.review();
+            sandbox.session.retry_pause();
+            sandbox.session.addresses.compact();
+            if hosts_changed || sandbox.session.addresses.grants_are_stale() {
+                self.reapply_rules(sandbox);
+            }
+            sandbox.follow_listeners();
             if count.is_multiple_of(PER_SECOND) {
-                session.flush_denials(false);
+                sandbox.session.verdicts.flush_denials(false);
             }
         }
     }
 
     fn write_to_disk(&self) {
-        self.recorder.seal();
-        if let Err(error) = self.recorder.sync() {
-            self.alerts.raise(Alert::Fault(format!("the audit log cannot be synced to disk: {error}")));
+        self.outputs.recorder.seal();
+        if let Err(error) = self.outputs.recorder.sync() {
+            self.outputs
+                .alerts
+                .raise(Alert::Fault(format!("the audit log cannot be synced to disk: {error}")));
         }
-        self.save_accounts();
+        self.accounts.save();
         self.inspection.stores.sync();
         self.inspection.credentials.refresh();
     }
@@ -125,25 +131,25 @@ impl Daemon {
         let disk = nix::sys::statvfs::statvfs(&self.instance.state_dir);
         let room = disk.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()));
         if room > ROOM_TO_RECOVER {
-            self.recorder.recover();
+            self.outputs.recorder.recover();
         }
-        let fault = self.recorder.fault();
+        let fault = self.outputs.recorder.fault();
         match (&fault, was_faulty) {
             (Some(fault), false) => {
                 let text = format!("the audit log cannot be written, so new flows are refused: {fault}");
-                self.alerts.raise(Alert::Fault(text));
+                self.outputs.alerts.raise(Alert::Fault(text));
             }
             (None, true) => tracing::info!("the audit log can be written again"),
             _ => {}
         }
         let kept = self.audit_settings().keep_bytes.unwrap_or(u64::MAX);
-        for session in self.sessions() {
-            let taken = session.account.logged.load(Relaxed).saturating_mul(RECORD_BYTES).min(kept);
+        for sandbox in self.sandboxes.all() {
+            let taken = sandbox.session.budget.account.records_today().saturating_mul(RECORD_BYTES).min(kept);
             let hogs = (taken > room)
                 .then(|| "this agent's records take more room than the disk has left".to_owned());
             let cause = fault.clone().or(hogs);
-            if session.set_log_full(cause.is_some()) {
-                session.notices.push(Reply::Note(match cause {
+            if sandbox.session.set_log_full(cause.is_some()) {
+                sandbox.session.notices.push(Reply::Note(match cause {
                     Some(cause) => {
                         format!("new flows are refused, because the audit log cannot take them: {cause}")
                     }

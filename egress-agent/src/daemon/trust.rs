@@ -2,12 +2,13 @@
 
 use std::fs;
 
+use egress_gateway::tls::ca::HostBundle;
 use egress_policy::Agent;
 use egress_proto::Reply;
 use egress_proto::paths::{ENVIRONMENT_INSIDE, GATEWAY_ROOT};
 
-use super::{Daemon, Session};
-use crate::ca::HostBundle;
+use super::Daemon;
+use crate::sandbox::Sandbox;
 
 /// What the last look at the files found, so that each change is acted on once.
 #[derive(Default)]
@@ -19,32 +20,34 @@ pub(super) struct TrustFiles {
 impl Daemon {
     /// Reports a key that was damaged, or lost under running sandboxes, while no daemon ran.
     pub(super) fn check_ca_key(&self) {
-        let was_damaged = self.ca.key_is_damaged();
+        let was_damaged = self.shared.ca.key_is_damaged();
         if was_damaged {
             // This replaces it. If that fails, so does each start that needs the key, with the cause.
-            let _ = self.ca.authority();
+            let _ = self.shared.ca.authority();
         }
-        let mut stranded = self.sessions();
-        stranded.retain(|session| {
-            session.is_running()
-                && self.ca.has_replaced_key_of(&session.share())
-                && session.agent().inspects_payloads()
+        let mut stranded = self.sandboxes.all();
+        stranded.retain(|sandbox| {
+            sandbox.is_running()
+                && self.shared.ca.has_replaced_key_of(&sandbox.share())
+                && sandbox.agent().inspects_payloads()
         });
-        let file = self.ca.key_file();
+        let file = self.shared.ca.key_file();
         let found = if was_damaged { "held no key" } else { "was missing or replaced" };
         let mut message = format!("{} {found}, so the gateway signs with a new key", file.display());
         if !stranded.is_empty() {
-            let names: Vec<_> =
-                stranded.iter().map(|session| format!("{} of {}", session.id, session.spec.agent)).collect();
+            let names: Vec<_> = stranded
+                .iter()
+                .map(|sandbox| format!("{} of {}", sandbox.id(), sandbox.spec.agent))
+                .collect();
             message += &format!(
                 "; TLS on payload rules fails in these sandboxes until they are started again, or until the \
                  old file is put back and the daemon restarted: {}",
                 names.join(", ")
             );
         }
-        for session in &stranded {
+        for sandbox in &stranded {
             let note = "the gateway has a new key, so TLS on payload rules fails until this sandbox is started again";
-            session.notices.push(Reply::Note(note.into()));
+            sandbox.session.notices.push(Reply::Note(note.into()));
         }
         if was_damaged || !stranded.is_empty() {
             self.fault(None, Some(&file), message);
@@ -53,7 +56,7 @@ impl Daemon {
 
     /// Restores a lost key, and passes the host's new roots on to running sandboxes.
     pub(super) fn follow_trust_files(&self, last: &mut TrustFiles) {
-        let (file, restored) = (self.ca.key_file(), self.ca.restore_key());
+        let (file, restored) = (self.shared.ca.key_file(), self.shared.ca.restore_key());
         match &restored {
             Ok(true) => {
                 let message = format!(
@@ -73,27 +76,25 @@ impl Daemon {
 
         let bundle = HostBundle::find();
         if let Some(bundle) = bundle.as_ref().filter(|_| bundle != last.host_bundle) {
-            for session in self.sessions() {
-                if let Err(error) = bundle.add_to(&session.share()) {
-                    tracing::warn!("sandbox {} did not get the host's new roots: {error}", session.id);
+            for sandbox in self.sandboxes.all() {
+                if let Err(error) = bundle.add_to(&sandbox.share()) {
+                    tracing::warn!("sandbox {} did not get the host's new roots: {error}", sandbox.id());
                 }
             }
         }
         last.host_bundle = bundle;
     }
-}
 
-impl Session {
     /// What the sandbox lacks for the payload rules that its agent now has, and can get only from a restart.
-    pub(super) fn lacks_for_payload_rules(&self, agent: &Agent) -> Option<String> {
-        let (id, share) = (&self.id, self.share());
+    pub(super) fn lacks_for_payload_rules(&self, sandbox: &Sandbox, agent: &Agent) -> Option<String> {
+        let (id, share) = (sandbox.id(), sandbox.share());
         if !agent.inspects_payloads() {
             return None;
         }
-        if !share.join(GATEWAY_ROOT).exists() || self.daemon.ca.has_replaced_key_of(&share) {
+        if !share.join(GATEWAY_ROOT).exists() || self.shared.ca.has_replaced_key_of(&share) {
             return Some(format!("sandbox {id} cannot use HTTPS on payload rules until it is restarted"));
         }
-        let listing = fs::read(self.init_process().join("root").join(&ENVIRONMENT_INSIDE[1..])).ok()?;
+        let listing = fs::read(sandbox.init_process().join("root").join(&ENVIRONMENT_INSIDE[1..])).ok()?;
         let is_set = |name: &str| {
             listing.split(|byte| *byte == 0).any(|entry| entry.starts_with(format!("{name}=").as_bytes()))
         };

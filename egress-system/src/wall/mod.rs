@@ -23,7 +23,6 @@ use anyhow::{Context, Result};
 use egress_common::{
     Binding, Grant, GrantKey, LAYOUT, MAX_AGENTS, MAX_SANDBOXES, Meter, Sandbox, Socket, mark,
 };
-use nix::time::{ClockId, clock_gettime};
 
 use crate::cgroup::Cgroup;
 use load::{Hook, Loaded};
@@ -118,9 +117,4 @@ impl Kernel {
             tracing::warn!("{error:#}");
         }
     }
-}
-
-/// The clock that the maps keep time by, in nanoseconds.
-pub fn boot_time() -> u64 {
-    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
 }

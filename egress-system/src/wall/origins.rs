@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use egress_common::{MAX_OWN_ORIGINS, MAX_SHARED_ORIGINS, Origin, OriginKey, Sandbox, UDP};
 
-use super::boot_time;
 use super::sys::Table;
+use crate::clock::boot_time;
 
 /// How long a note takes up its sandbox's quota, at least.
 const PROTECTED: Duration = Duration::from_secs(2);

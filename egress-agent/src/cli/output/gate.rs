@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
+use egress_gateway::inside::Request;
+use egress_gateway::tools::lines;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Answer;
 use super::link::{Link, read_line, unavailable};
-use crate::control::inside::Request;
-use crate::tools::lines;
 
 pub(super) fn run() -> anyhow::Result<Answer> {
     let mut link =

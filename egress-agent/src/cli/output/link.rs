@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use egress_gateway::inside::{Line, MAX_SHORT, Request};
+use egress_gateway::inspect::Objection;
+use egress_gateway::tools::MAX_MESSAGE;
 use egress_policy::Reason;
 use egress_proto::paths::{SANDBOX_SOCKET, SHARE_INSIDE};
 use egress_system::socket::Client;
 use serde::de::DeserializeOwned;
-
-use crate::control::inside::{Line, MAX_SHORT, Request};
-use crate::inspect::Objection;
-use crate::tools::MAX_MESSAGE;
 
 /// How long a request waits for a daemon that is restarting.
 const PATIENCE: Duration = Duration::from_secs(5);

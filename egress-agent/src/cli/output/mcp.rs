@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::Context;
+use egress_gateway::inside::{Relay, Request};
+use egress_gateway::tools::mcp::rpc::{self, Sender};
 use egress_proto::paths::ENVIRONMENT_INSIDE;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
@@ -16,8 +18,6 @@ use sha2::{Digest, Sha256};
 
 use super::Answer;
 use super::link::{Link, read_line, unavailable};
-use crate::control::inside::{Relay, Request};
-use crate::tools::mcp::rpc::{self, Sender};
 
 const USAGE: &str =
     "run `egress-run --agent NAME -- egress mcp -- SERVER`, or start the MCP client with `egress-run`";

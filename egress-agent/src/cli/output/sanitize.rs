@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use egress_content::sanitize::{Error, Options, Removal, Sanitized, Sanitizer};
+use egress_gateway::inside::Request;
+use egress_gateway::tools::output::options;
 use serde::de::DeserializeOwned;
 
 use super::link::Link;
 use super::{Answer, Common, PolicyChoice, open};
-use crate::control::inside::Request;
-use crate::tools::output::options;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {

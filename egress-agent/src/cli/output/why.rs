@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
+use egress_gateway::inside::Request;
 use egress_policy::Reason;
 use egress_proto::RecentDenial;
 use egress_proto::wording::Explained;
 
 use super::link::Link;
 use super::{Answer, Common};
-use crate::control::inside::Request;
 
 pub(super) fn run(common: &Common) -> anyhow::Result<Answer> {
     let mut link =

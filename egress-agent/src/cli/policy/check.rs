@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use egress_audit::inert;
 use egress_policy::{Agent, Check, Exception, PolicyError, Rule};
-use egress_proto::PolicyFile;
 use egress_system::policy_file;
 use serde_json::json;
 
-use super::{Answer, Out, counted, policy_file, usable};
+use super::{Answer, Out, counted, usable};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {

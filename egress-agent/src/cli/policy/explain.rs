@@ -11,7 +11,7 @@ use egress_system::instance::Instance;
 use egress_system::policy_file;
 use serde::Serialize;
 
-use super::{Answer, Out, moment, policy_file};
+use super::{Answer, Out, moment};
 use crate::cli::daemon;
 
 #[derive(clap::Args)]

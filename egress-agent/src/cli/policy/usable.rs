@@ -7,14 +7,15 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use egress_gateway::rego::Rego;
+use egress_gateway::scanner;
+use egress_gateway::tls::trust;
 use egress_policy::{Agent, PolicyError, PolicyText};
 use egress_proto::MAX_UNIX_SOCKETS;
 use egress_system::policy_file::LoadedPolicy;
 use egress_system::secret_file;
 
 use crate::alerts::Targets;
-use crate::rego::Rego;
-use crate::{scanner, trust};
 
 /// The first thing that cannot be built, or else the files that are missing. Those are no error, since a
 /// policy is often checked on another machine than it is for. Nor is a file that this user may not read.

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use egress_audit::inert;
 use egress_content::scan::{Scanner, marks_of, secret_kinds};
+use egress_gateway::scanner;
 use egress_policy::Scan;
 use egress_system::policy_file;
 
 use super::{Answer, Common};
-use crate::scanner;
 
 /// A file is scanned whole, as a request is, so it has to fit in memory.
 const MAX_FILE_BYTES: usize = 256 << 20;

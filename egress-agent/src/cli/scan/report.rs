@@ -4,10 +4,9 @@ use std::io::{self, Write};
 
 use egress_audit::inert;
 use egress_content::scan::{MAX_FINDINGS, Options, Part, Scanner};
+use egress_gateway::inspect::max_payload;
 use egress_policy::Scan;
 use serde::Serialize;
-
-use crate::inspect::max_payload;
 
 #[derive(Serialize)]
 pub(super) struct Row<'a> {

@@ -1,0 +1,116 @@
+//! Opens an agent's ledger so that no damage reads as "nothing was frozen". A stop is known from four
+//! places: the usage file, an empty file in `stopped/`, the kernel's meter and the log.
+
+use std::time::{Duration, UNIX_EPOCH};
+use std::{fs, io};
+
+use egress_audit::{Actor, Filter, Record};
+use egress_policy::{Action, Limit, OnExceed, Outcome};
+use egress_proto::TimedGrant;
+use egress_session::{DAY, Ledger, Stop};
+use egress_system::instance::Instance;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+pub(super) struct Recovered {
+    pub(super) ledger: Ledger,
+    /// What was wrong with the usage file.
+    pub(super) damage: Option<String>,
+    /// Whether the agent may have been stopped, though neither the ledger nor the log says why.
+    pub(super) must_freeze: bool,
+}
+
+/// The fields of a `freeze` record.
+#[derive(Deserialize)]
+struct Freeze {
+    action: OnExceed,
+    limit: Option<Limit>,
+    allowed: Option<u64>,
+    by: Option<Actor>,
+    why: Option<String>,
+}
+
+/// `cut` is what the kernel says of the agent. An error is this process's own, and says nothing of the file.
+pub(super) fn open(instance: &Instance, agent: &str, cut: bool, now: u64) -> io::Result<Recovered> {
+    let file = instance.usage_file(agent);
+    let stopped = cut || instance.stop_mark(agent).exists();
+    let (ledger, damage, must_stop) = match fs::read(&file).and_then(|stored| Ledger::parse(&stored)) {
+        Ok(ledger) if ledger.stop.is_some() || !stopped => (ledger, None, false),
+        Ok(mut ledger) => {
+            ledger.stop = from_log(instance, agent, now).stop;
+            (ledger, Some("lacked the agent's freeze".into()), true)
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let ledger = from_log(instance, agent, now);
+            let had_any = stopped || ledger != Ledger::new(now);
+            (ledger, had_any.then(|| "was missing".into()), stopped)
+        }
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+            return Err(error);
+        }
+        Err(error) => {
+            // If this fails, the next save takes its place.
+            let _ = fs::copy(&file, file.with_added_extension("damaged"));
+            (from_log(instance, agent, now), Some(format!("was damaged ({error})")), true)
+        }
+    };
+    let (damage, must_freeze) =
+        (damage.map(|how| format!("{} {how}", file.display())), must_stop && ledger.stop.is_none());
+    Ok(Recovered { ledger, damage, must_freeze })
+}
+
+/// The ledger as far as the log can tell it.
+fn from_log(instance: &Instance, agent: &str, now: u64) -> Ledger {
+    let read = |events: &[&str], since| {
+        let events = events.iter().map(|event| event.to_string()).collect();
+        let filter = Filter { agent: Some(agent.into()), events, since, ..Filter::default() };
+        egress_audit::records(&instance.state_dir, &filter).into_iter().flatten().flatten()
+    };
+    let mut ledger = Ledger::new(now);
+    read(&["freeze", "thaw", "grant"], None).for_each(|record| follow_change(&mut ledger, &record));
+    let today = UNIX_EPOCH + Duration::from_secs(now / DAY * DAY);
+    read(&[], Some(today)).for_each(|record| follow_usage(&mut ledger, &record));
+    ledger.grants.retain(|grant| grant.until.as_second().unsigned_abs() > now);
+    ledger
+}
+
+fn follow_change(ledger: &mut Ledger, record: &Record) {
+    match record.event.as_str() {
+        "thaw" => ledger.stop = None,
+        "freeze" => {
+            ledger.stop = Some(match serde_json::from_str(&record.line) {
+                Ok(Freeze { action, limit, allowed, by, why }) => {
+                    Stop::new(action, limit.zip(allowed), by.as_ref().map(|by| &*by.user), why.as_deref())
+                }
+                Err(_) => Stop::new(OnExceed::Freeze, None, None, Some("the log says so")),
+            });
+            // A block from an earlier day then ends as it would have.
+            let day = record.time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs() / DAY);
+            if day < ledger.day {
+                ledger.stop.take_if(|stop| !stop.pauses());
+            }
+        }
+        _ => {
+            if let Ok(grant) = serde_json::from_str::<TimedGrant>(&record.line) {
+                ledger.grant(grant, Timestamp::UNIX_EPOCH);
+            }
+        }
+    }
+}
+
+fn follow_usage(ledger: &mut Ledger, record: &Record) {
+    let (bytes, is_visit) = match (&record.decision, &record.close) {
+        (Some(decision), _) if decision.decision != Outcome::Deny => {
+            ledger.calls += u64::from(decision.event.is_call());
+            (decision.bytes, decision.event != Action::Accept)
+        }
+        (_, Some(close)) => (close.bytes, false),
+        _ if record.event == "thaw" => return ledger.start_afresh(),
+        _ => return,
+    };
+    let (bytes, fields) = (bytes.unwrap_or(0), record.json());
+    ledger.bytes = ledger.bytes.saturating_add(bytes);
+    if let Some(host) = fields["host"].as_str().or(fields["ip"].as_str()) {
+        ledger.visit(host, bytes, if is_visit { u64::MAX } else { 0 });
+    }
+}

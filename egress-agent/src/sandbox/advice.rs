@@ -1,0 +1,39 @@
+//! What to do about a denial, where `--allow` with its suggestion is not the answer.
+
+use std::sync::Arc;
+
+use egress_policy::Decision;
+use egress_proto::proxy_variables;
+use egress_proto::wording::for_a_shell;
+use egress_session::Advisor;
+use egress_system::instance::Instance;
+
+use super::spec::Spec;
+
+pub(super) struct Advice {
+    pub(super) spec: Arc<Spec>,
+    pub(super) instance: Instance,
+}
+
+impl Advisor for Advice {
+    fn advise(&self, denial: &mut Decision, policy_has_proxy: bool) {
+        let Self { spec, instance } = self;
+        let Some(suggestion) = &denial.suggestion else { return };
+        let (rule, agent) = (for_a_shell(suggestion), &spec.agent);
+        if let Some(advice) = proxy_variables::advice(&spec.start.proxy_variables, denial, policy_has_proxy) {
+            denial.advice = Some(advice);
+            denial.suggestion = None;
+        } else if spec.caller != 0 {
+            let mut advice = format!("ask root to allow {rule} in the policy of agent {agent}");
+            // A sandbox's Unix sockets are fixed at its start, so none can be granted.
+            if !suggestion.starts_with("unix:") {
+                advice +=
+                    &format!(", or to run: {}", instance.command(&format!("grant {agent} {rule} --for 1h")));
+            }
+            denial.advice = Some(advice);
+        } else if spec.from_daemon && spec.start.agent.is_none() {
+            // Without `--agent`, `--allow` starts an agent that has no other rule.
+            denial.advice = Some(format!("allow it with --allow {rule} --agent {agent}"));
+        }
+    }
+}

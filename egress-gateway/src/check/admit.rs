@@ -1,0 +1,94 @@
+//! Judges a request by one snapshot of the rules, and has it paid for and recorded.
+//!
+//! Connecting and uploading take time, and a reload may come meanwhile. The request then stands still until
+//! the new rules have judged it, so that nothing leaves on the word of a policy that has been replaced.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use egress_session::{Flow, Rules};
+use http::request::Parts;
+
+use super::original::Original;
+use super::request::Case;
+use super::{content, judge, mcp};
+use crate::codec::head::Shape;
+use crate::downstream::answer::Denial;
+use crate::downstream::body::Whole;
+use crate::upstream::outgoing::Clearance;
+
+/// A request as the rules let it leave.
+pub(crate) struct Admission {
+    pub(crate) head: Parts,
+    pub(crate) body: Whole,
+    pub(crate) mcp: Option<mcp::Exchange>,
+    pub(crate) flow: Flow,
+    pub(crate) renewal: Renewal,
+}
+
+/// Held by whoever can have the request judged again. Without it, a change of rules aborts the upload.
+pub(crate) struct Renewal(Clearance);
+
+pub(crate) async fn admit(case: &mut Case, original: Original) -> Result<Admission, Denial> {
+    let is_stream = matches!(original.shape, Shape::Grpc | Shape::WebSocket);
+    loop {
+        let (head, body, mcp) = judge(case, &original).await?;
+        if let Some(flow) = case.admit(is_stream).map_err(|denial| mcp::explain(mcp.as_ref(), denial))? {
+            let renewal =
+                Renewal(Clearance::new(flow.admitted(), case.rules.clone(), original, body.bytes.clone()));
+            return Ok(Admission { head, body, mcp, flow, renewal });
+        }
+    }
+}
+
+async fn judge(
+    case: &mut Case,
+    original: &Original,
+) -> Result<(Parts, Whole, Option<mcp::Exchange>), Denial> {
+    tracing::debug!("judging");
+    case.refresh()?;
+    let (mut head, mut body) = (original.head.clone(), original.body.clone());
+    let mcp = content::request(case, original.shape, &mut head, &mut body).await?;
+    if let Some(message) = &original.message {
+        judge::grpc_message(case, message).await?;
+        body.bytes = message.wire().clone();
+    }
+    Ok((head, body, mcp))
+}
+
+impl Renewal {
+    pub(crate) fn clearance(&self) -> &Clearance {
+        &self.0
+    }
+
+    /// Returns only if new rules refuse what has yet to leave of the request.
+    pub(crate) async fn until_refused(&self, case: &Case) -> Denial {
+        let mut rules = case.rules.clone();
+        loop {
+            rules.replaced().await;
+            let Some((original, body)) = self.0.unsent() else { return std::future::pending().await };
+            match Box::pin(judge_again(case, original, body)).await {
+                Ok(newer) => rules = newer,
+                Err(denial) => return denial,
+            }
+            self.0.renew(rules.clone());
+        }
+    }
+}
+
+impl Drop for Renewal {
+    fn drop(&mut self) {
+        self.0.finish();
+    }
+}
+
+/// Returns the newer rules, if they would send the same as is being sent.
+async fn judge_again(case: &Case, original: Original, body: Bytes) -> Result<Arc<Rules>, Denial> {
+    let mut newer = case.clone();
+    let (_, judged, _) = judge(&mut newer, &original).await?;
+    let (was, is) = (case.permit.payload(), newer.permit.payload());
+    if judged.bytes != body || was.credential != is.credential || was.ca != is.ca {
+        return Err(newer.withdraw());
+    }
+    Ok(newer.rules)
+}

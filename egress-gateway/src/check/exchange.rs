@@ -1,0 +1,118 @@
+//! One request from start to end: read, judge, record, send, and pass the response back.
+
+use std::io;
+use std::sync::Arc;
+
+use http::header::EXPECT;
+use http::request::Parts;
+use http::{Request, Response, StatusCode, Version};
+use hyper::body::{Body, Incoming};
+use tracing::debug;
+
+use super::admit::{Admission, admit};
+use super::link::Link;
+use super::original::Original;
+use super::request::Case;
+use super::stop::Stop;
+use super::{grpc, websocket};
+use crate::codec::head::{self, Shape};
+use crate::downstream::answer::{Denial, bad_gateway};
+use crate::downstream::body;
+use crate::inspect::Objection;
+use crate::resources::quotas::Slot;
+use crate::upstream::outgoing::Payload;
+use crate::upstream::reply::Reply;
+use crate::upstream::send::send;
+
+/// What an HTTP/2 client may send on one stream ahead of the gateway's reading.
+pub(crate) const CLIENT_WINDOW: u32 = 256 << 10;
+
+pub(crate) async fn answer(link: Arc<Link>, request: Request<Incoming>) -> io::Result<Response<Reply>> {
+    let (head, body) = request.into_parts();
+    let shape = head::shape(&head);
+    let is_grpc = matches!(shape, Ok(Shape::Grpc));
+    match carry(link.clone(), shape, head, body).await {
+        Ok(response) => Ok(response),
+        Err(Stop::Denied(denial)) => Ok(if is_grpc { denial.grpc() } else { denial.http() }),
+        Err(Stop::Failed(error)) => Ok(bad_gateway(&link.host, error)),
+        Err(Stop::Cut(error)) => Err(error),
+    }
+}
+
+async fn carry(
+    link: Arc<Link>,
+    shape: Result<Shape, Objection>,
+    head: Parts,
+    mut body: Incoming,
+) -> Result<Response<Reply>, Stop> {
+    let waits_to_send = head.headers.contains_key(EXPECT);
+    let window = open_window(&head, &body);
+    debug!("waiting for its turn");
+    let (mut case, shape, mut slot) = match open(link, shape, &head, window).await {
+        Ok(opened) => opened,
+        Err(denial) if waits_to_send => return Err(denial.into()),
+        Err(denial) => {
+            body::discard(&mut body).await;
+            return Err(denial.into());
+        }
+    };
+    case.attempt.bytes = Some(head::size(&head) as u64);
+    let (half_close, mut answering) = (case.link.half_close.clone(), None);
+    let mut response = if shape == Shape::Grpc {
+        Box::pin(grpc::call(case, head, body)).await?
+    } else {
+        debug!("reading its body");
+        let body = body::read(&mut case, &mut body, waits_to_send).await.map_err(|why| case.unread(why))?;
+        slot.release(window);
+        answering = Some(half_close.asked());
+        let mut original = Original { shape, head, body, message: None };
+        match original.head.extensions.remove().filter(|_| shape == Shape::WebSocket) {
+            Some(client) => Box::pin(websocket::open(case, original, client)).await?,
+            None => request(case, original).await?,
+        }
+    };
+    debug!(status = response.status().as_u16(), "passing the response on");
+    half_close.answer_begins();
+    response.body_mut().keep(answering);
+    response.body_mut().keep_until_written(slot);
+    Ok(response)
+}
+
+/// Finds the request's rule, and waits for its turn.
+async fn open(
+    link: Arc<Link>,
+    shape: Result<Shape, Objection>,
+    head: &Parts,
+    window: usize,
+) -> Result<(Case, Shape, Slot), Denial> {
+    let case = Case::open(link, Some(head.method.to_string()), Some(head.uri.path().into()))?;
+    let shape = shape.map_err(|objection| case.deny(objection))?;
+    let slot = case.link.gateway.room.request(head::size(head) + window).await;
+    let slot = slot.map_err(|objection| case.deny(objection))?;
+    Ok((case, shape, slot))
+}
+
+/// How much of its body an HTTP/2 client can send before any of it is read.
+fn open_window(head: &Parts, body: &Incoming) -> usize {
+    if head.version != Version::HTTP_2 || body.is_end_stream() {
+        return 0;
+    }
+    body.size_hint().upper().unwrap_or(u64::MAX).min(CLIENT_WINDOW.into()) as usize
+}
+
+/// Carries a request that is no stream.
+async fn request(mut case: Case, original: Original) -> Result<Response<Reply>, Stop> {
+    let Admission { mut head, body, mcp, flow, renewal } = admit(&mut case, original).await?;
+    head::set_length(&mut head, &body);
+    let answered = send(&case, renewal, head, Payload::Whole(body)).await.and_then(|mut response| {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return Err(io::Error::other("it switched protocols unasked").into());
+        }
+        mcp.map_or(Ok(()), |mcp| mcp.filter(&case, &mut response))?;
+        Ok(response)
+    });
+    let mut response = answered.inspect_err(|stop| flow.fail(stop))?;
+    flow.answered(response.status().as_u16());
+    response.body_mut().count_toward(Arc::new(flow), &case.link.tasks);
+    Ok(response)
+}

@@ -1,0 +1,271 @@
+//! The verdict on a request, and on each later message of a stream. Nothing here sends or spends.
+
+use bytes::Bytes;
+use egress_content::scan::{Kind, Part, Scanner, mask};
+use egress_policy::{Reason, Refusal, is_plain_path};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName};
+
+use super::request::{Case, MASKED};
+use super::tokens::{self, OAuthRequest};
+use super::{content, cookies};
+use crate::codec::envelope::Message;
+use crate::codec::head::{self, Shape};
+use crate::codec::protobuf;
+use crate::downstream::answer::Denial;
+use crate::downstream::body::Whole;
+use crate::inspect::{self, Objection, QUICK_BYTES};
+use crate::resources::memory::is_busy;
+
+/// Headers by which frameworks let a request stand for one of another method or path.
+const OTHER_METHOD: [&str; 3] = ["x-http-method", "x-http-method-override", "x-method-override"];
+const OTHER_PATH: [&str; 2] = ["x-original-url", "x-rewrite-url"];
+/// No honest header's name has a longer word.
+const MAX_WORD: usize = 15;
+
+/// Judges a request, and may rewrite it. It is sent as this leaves it, with the credential added.
+///
+/// Unless `shape` is `Whole`, the body is empty and the payload comes to [`message`] or [`grpc_message`].
+pub(crate) async fn request(
+    case: &mut Case,
+    shape: Shape,
+    head: &mut Parts,
+    body: &mut Whole,
+) -> Result<(), Denial> {
+    head::tidy(head, shape);
+    if let Some(key) = &case.key {
+        head.headers.remove(&key.header);
+        cookies::drop_foreign(&case.link, &mut head.headers);
+    }
+    if let Err(objection) = head::same_host(head, &case.link) {
+        case.heed(Err(objection))?;
+        case.key = None;
+    }
+    // Scanned before the rules are asked, so that observe mode too keeps a customer's data off the record.
+    let uri = head.uri.clone();
+    let look = move |scan: &Scan<'_>| {
+        scan.unless_issued(uri.path().as_bytes(), |path| scan.part("the path", Part::Path(path)))
+    };
+    let in_path = search(case, head.uri.path().len(), look).await;
+    if in_path.as_ref().is_err_and(|objection| objection.refusal.reason == Reason::DataClass) {
+        case.attempt.path = Some(MASKED.into());
+    }
+    case.heed(listed(case, head).map_err(Objection::from))?;
+    case.heed(in_path)?;
+    if case.inspector.rego().is_some() {
+        case.heed(unambiguous(head))?;
+    }
+    case.heed(names(head))?;
+    let size = case.attempt.bytes.unwrap_or(0) as usize;
+    let verdict = match search_at_once(case, size, |scan| scan.request(head, body)) {
+        Some(verdict) => verdict,
+        None => {
+            let (head, body) = (head.clone(), body.clone());
+            Box::pin(search_aside(case, move |scan| scan.request(&head, &body))).await
+        }
+    };
+    case.heed(verdict)
+}
+
+/// Judges a WebSocket message.
+pub(crate) async fn message(case: &mut Case, bytes: &Bytes) -> Result<(), Denial> {
+    let bytes = bytes.clone();
+    let verdict = search(case, bytes.len(), move |scan| {
+        scan.part("a message", Part::Message(&bytes)).and_then(|()| content::message(scan.case, &bytes))
+    });
+    let verdict = verdict.await;
+    case.heed(verdict)
+}
+
+pub(crate) async fn grpc_message(case: &mut Case, message: &Message) -> Result<(), Denial> {
+    let message = message.clone();
+    let verdict = search(case, message.wire().len(), move |scan| {
+        let plain = message.plain(&scan.case.link.gateway.room, scan.max_decoded)?;
+        if message.is_compressed() {
+            scan.part("a message", Part::Message(message.payload()))?;
+        }
+        scan.part("a message", Part::Message(&plain))?;
+        protobuf::apart(&plain).map_or(Ok(()), |fields| scan.part("a message", Part::Message(&fields)))?;
+        content::message(scan.case, &plain)
+    });
+    let verdict = verdict.await;
+    case.heed(verdict)
+}
+
+pub(crate) async fn trailers(case: &mut Case, trailers: &HeaderMap) -> Result<(), Denial> {
+    let trailers = trailers.clone();
+    let verdict = search(case, head::fields_size(&trailers), move |scan| scan.trailers(&trailers)).await;
+    case.heed(verdict)
+}
+
+fn listed(case: &Case, head: &Parts) -> Result<(), Refusal> {
+    let (method, path) = (head.method.as_str(), head.uri.path());
+    if case.permit.payload().requests.is_empty() {
+        return Ok(());
+    }
+    let claimed =
+        |names: &'static [&str]| names.iter().flat_map(|name| head.headers.get_all(*name)).map(head::text);
+    for method in claimed(&OTHER_METHOD).chain([method]) {
+        claimed(&OTHER_PATH).chain([path]).try_for_each(|path| case.permit.request(method, path))?;
+    }
+    Ok(())
+}
+
+/// Rego is told one method and one path, so the server must not be able to act on another.
+fn unambiguous(head: &Parts) -> Result<(), Objection> {
+    let cause = match OTHER_METHOD.iter().chain(&OTHER_PATH).find(|name| head.headers.contains_key(**name)) {
+        Some(name) => format!("{name} would hide what it does from Rego"),
+        None if is_plain_path(head.uri.path()) => return Ok(()),
+        None => "a server may read its path in another way than Rego".into(),
+    };
+    Err(Objection::new(Reason::MalformedRequest, cause))
+}
+
+/// Names are scanned in lower case, which hides most secrets, so one that could hold a secret is searched
+/// without regard to case, and loses the capitals that it came with.
+fn names(head: &mut Parts) -> Result<(), Objection> {
+    let is_odd = |name: &&HeaderName| name.as_str().split('-').any(|word| word.len() > MAX_WORD);
+    for name in head.headers.keys().filter(is_odd) {
+        head.extensions.clear();
+        if mask(name.as_str()) != name.as_str() {
+            return Err(Objection::new(Reason::Secret, "the name of a header"));
+        }
+    }
+    Ok(())
+}
+
+/// Runs `look` at once if it is sure to be quick, and otherwise on another thread.
+async fn search(
+    case: &Case,
+    size: usize,
+    look: impl Fn(&Scan<'_>) -> Result<(), Objection> + Clone + Send + 'static,
+) -> Result<(), Objection> {
+    match search_at_once(case, size, &look) {
+        Some(verdict) => verdict,
+        None => Box::pin(search_aside(case, look)).await,
+    }
+}
+
+/// `None` if it takes more time or memory than there is at once.
+fn search_at_once(
+    case: &Case,
+    size: usize,
+    look: impl Fn(&Scan<'_>) -> Result<(), Objection>,
+) -> Option<Result<(), Objection>> {
+    if size > QUICK_BYTES || case.inspector.rego().is_some() {
+        return None;
+    }
+    let max_decoded = inspect::max_payload(case.permit.scan()).min(QUICK_BYTES);
+    match case.link.gateway.room.at_once(|| look(&Scan { case, max_decoded }))? {
+        Err(objection) if objection.finding.as_deref() == Some(&Kind::DecodedTooLarge) => None,
+        Err(objection) if is_busy(&objection) => None,
+        verdict => Some(verdict),
+    }
+}
+
+async fn search_aside(
+    case: &Case,
+    look: impl Fn(&Scan<'_>) -> Result<(), Objection> + Clone + Send + 'static,
+) -> Result<(), Objection> {
+    let (room, max_decoded) = (&case.link.gateway.room, inspect::max_payload(case.permit.scan()));
+    let scan = move || {
+        let (case, look) = (case.clone(), look.clone());
+        room.spawn_scan(move || look(&Scan { case: &case, max_decoded }))
+    };
+    room.retry_when_free(max_decoded, scan).await
+}
+
+fn is_secret(objection: &Objection) -> bool {
+    objection.refusal.reason == Reason::Secret
+}
+
+struct Scan<'a> {
+    case: &'a Case,
+    max_decoded: usize,
+}
+
+impl Scan<'_> {
+    fn request(&self, head: &Parts, body: &Whole) -> Result<(), Objection> {
+        if head.method.as_str().len() > "OPTIONS".len() {
+            self.part("the method", Part::Path(head.method.as_str().as_bytes()))?;
+        }
+        if let Some(query) = head.uri.query() {
+            self.unless_issued(query.as_bytes(), |query| self.part("the query", Part::Query(query)))?;
+        }
+        for (header, value) in &head.headers {
+            self.unless_issued(value.as_bytes(), |value| self.header(header, value))?;
+        }
+        if !body.bytes.is_empty() {
+            let content_type =
+                head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+            let codings = head::codings(&head.headers, CONTENT_ENCODING);
+            let content_encoding = codings.as_deref();
+            let content_type = content_type.as_deref();
+            let look =
+                |bytes: &[u8]| self.part("the body", Part::Body { bytes, content_type, content_encoding });
+            look(&body.bytes).or_else(|objection| {
+                let takes_unknown = self.case.key.is_none();
+                let read = || OAuthRequest::read(&self.case.link, head, &body.bytes, takes_unknown);
+                let oauth = is_secret(&objection).then(read).flatten().ok_or(objection)?;
+                for token in &oauth.unknown {
+                    self.authentication("the body", "authorization", token)?;
+                }
+                look(&oauth.rest)
+            })?;
+        }
+        body.trailers.iter().try_for_each(|trailers| self.trailers(trailers))
+    }
+
+    fn header(&self, header: &HeaderName, value: &[u8]) -> Result<(), Objection> {
+        let name = header.as_str();
+        // Where the gateway holds the key, a second one is the agent's way into another account.
+        if Scanner::authenticates(name) && (self.case.key.is_none() || header == COOKIE) {
+            self.authentication("a header", name, value)
+        } else {
+            self.part("a header", Part::Trailer { name, value })
+        }
+    }
+
+    /// Searches a value with which the request authenticates itself.
+    fn authentication(&self, place: &str, name: &str, value: &[u8]) -> Result<(), Objection> {
+        let host = self.case.link.host.as_str();
+        let is_listed = self.case.permit.rule().is_some_and(|rule| !rule.contains('*'));
+        self.part(place, Part::Header { name, value, host, is_listed }).map_err(|mut objection| {
+            if let (Some(Kind::Secret(kind)), Some(detail)) =
+                (objection.finding.as_deref(), &mut objection.detail)
+                && *kind != "private-key"
+            {
+                *detail +=
+                    &format!("; if this host takes it, its rule needs `credential` or `may_carry: [{kind}]`");
+            }
+            objection
+        })
+    }
+
+    /// If `look` finds a secret, it looks again without the tokens that this host issued.
+    fn unless_issued(
+        &self,
+        text: &[u8],
+        look: impl Fn(&[u8]) -> Result<(), Objection>,
+    ) -> Result<(), Objection> {
+        look(text).or_else(|objection| {
+            let rest = is_secret(&objection).then(|| tokens::without_issued(&self.case.link, text));
+            look(&rest.flatten().ok_or(objection)?)
+        })
+    }
+
+    fn trailers(&self, trailers: &HeaderMap) -> Result<(), Objection> {
+        let mut parts = trailers
+            .iter()
+            .map(|(name, value)| Part::Trailer { name: name.as_str(), value: value.as_bytes() });
+        parts.try_for_each(|part| self.part("a trailer", part))
+    }
+
+    fn part(&self, place: &str, part: Part<'_>) -> Result<(), Objection> {
+        let Case { inspector, permit, .. } = self.case;
+        let verdict =
+            inspector.scan_within(part, &permit.payload().may_carry, permit.scan(), self.max_decoded);
+        verdict.map_err(|objection| objection.within(place))
+    }
+}

@@ -1,0 +1,192 @@
+//! MCP over HTTP: a request's message goes to the tool gate, and so does each one in its response.
+
+mod headers;
+mod incoming;
+mod oauth;
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use egress_policy::{Action, Decision, Reason};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::request::Parts;
+use http::{HeaderValue, Response, StatusCode};
+use hyper::body::Body;
+
+use super::content;
+use super::request::Case;
+use crate::codec::head;
+use crate::downstream::answer::Denial;
+use crate::inspect::Objection;
+use crate::tools::mcp::rpc::{self, Envelope, Sender};
+use crate::tools::mcp::{Channel, Conversation, LegacyStream, Outgoing};
+use crate::tools::{Gate, Server, Tools, Witness};
+use crate::upstream::filters::Decode;
+use crate::upstream::reply::Reply;
+use incoming::{Events, Single};
+
+const SESSION_ID: &str = "mcp-session-id";
+
+/// One request to a host with `mcp: true`, and its response.
+pub(crate) struct Exchange {
+    peer: Peer,
+    /// Of the request's message, if it has one.
+    envelope: Option<Envelope>,
+    /// Whether the client asked for events that were sent before.
+    is_resumed: bool,
+}
+
+/// Names a [`Conversation`] for as long as a response lasts, while the policy may change.
+struct Peer {
+    tools: Arc<Tools>,
+    caller: Decision,
+    /// The host and port.
+    origin: String,
+    /// The request's path and query, or for a message to a legacy stream, those of that stream.
+    target: String,
+    route: Route,
+}
+
+/// How the answer to a message comes back.
+enum Route {
+    /// In the response, within this `Mcp-Session-Id`.
+    Session(String),
+    /// In the response, with no session.
+    Alone(u64),
+    Legacy(Arc<LegacyStream>),
+}
+
+impl Exchange {
+    /// Reads the message, and puts a call's tool in the record.
+    pub(crate) fn open(case: &mut Case, head: &Parts, plain: &[u8]) -> Result<Option<Exchange>, Denial> {
+        if !case.permit.payload().mcp {
+            return Ok(None);
+        }
+        let tools = case.link.gateway.tools.clone();
+        let origin = format!("{}:{}", case.link.host, case.link.upstream.port);
+        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let legacy = LegacyStream::find(&tools.memory, &origin, target).filter(|_| !plain.is_empty());
+
+        let envelope = read_message(head, plain);
+        if legacy.is_none() && envelope.as_ref().is_ok_and(|it| it.as_ref().is_some_and(Envelope::is_request))
+        {
+            LegacyStream::distrust_all(&tools.memory, &origin);
+        }
+        let envelope = envelope.or_else(|objection| {
+            let error = |objection: &Objection| rpc::error(Sender::Client, plain, objection);
+            let told = |denial| tell(denial, legacy.as_deref(), StatusCode::FORBIDDEN, error);
+            case.heed(Err(objection)).map(|()| None).map_err(told)
+        })?;
+        if let Some(tool) = envelope.as_ref().and_then(Envelope::tool) {
+            (case.attempt.event, case.attempt.tool) = (Action::Tool, Some(crate::tools::quotable(tool)));
+        }
+        let target = legacy.as_ref().map_or(target, |stream| &stream.target).to_owned();
+        let route = match (legacy, head.headers.get(SESSION_ID)) {
+            (Some(stream), _) => Route::Legacy(stream),
+            (None, Some(id)) => Route::Session(String::from_utf8_lossy(id.as_bytes()).into_owned()),
+            (None, None) => Route::Alone(tools.next_conversation()),
+        };
+        let peer = Peer { tools, caller: case.attempt.clone(), origin, target, route };
+        Ok(Some(Exchange { peer, envelope, is_resumed: head.headers.contains_key("last-event-id") }))
+    }
+
+    /// Leaves in `head` and `plain` what the server is to get.
+    pub(crate) fn judge(
+        &mut self,
+        case: &mut Case,
+        head: &mut Parts,
+        plain: &mut Bytes,
+    ) -> Result<(), Denial> {
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        // The scan may have masked the path.
+        self.peer.caller = case.attempt.clone();
+        self.peer.converse(|conversation| {
+            let outgoing = self.envelope.as_ref().map(|_| conversation.judge(plain)).transpose();
+            let mut outgoing = outgoing.or_else(|objection| case.heed(Err(objection)).map(|()| None))?;
+            // The gate has asked Rego about a call.
+            case.heed(match outgoing.as_mut().and_then(|outgoing| outgoing.ruling.take()) {
+                Some(ruling) => ruling.objection.map_or(Ok(()), Err),
+                None => content::ask_rego(case, plain),
+            })?;
+            if let Some((arguments, schema)) = outgoing.as_ref().and_then(Outgoing::rewritten) {
+                headers::mirror(&mut head.headers, arguments, schema);
+            }
+            if let Some(changed) = outgoing.and_then(|outgoing| conversation.sending(outgoing)) {
+                *plain = changed.into();
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn filter(self, case: &Case, response: &mut Response<Reply>) -> io::Result<()> {
+        let content_type = response.headers().get(CONTENT_TYPE).map(head::text).unwrap_or_default();
+        let is_stream = content_type.to_ascii_lowercase().starts_with("text/event-stream");
+        if response.body().is_end_stream() || !is_stream && self.envelope.is_none() {
+            return Ok(());
+        }
+        let (room, is_answer) = (&case.link.gateway.room, response.status() == StatusCode::OK);
+        if let Some(codings) = head::codings(response.headers(), CONTENT_ENCODING) {
+            response.body_mut().filter(room, Decode::new(&codings, room)?);
+            response.headers_mut().remove(CONTENT_ENCODING);
+        }
+        response.headers_mut().remove(CONTENT_LENGTH);
+        match is_stream {
+            true => response.body_mut().filter(room, Events::new(self.peer, room, self.is_resumed)),
+            false => response.body_mut().filter(room, Single::new(self.peer, room, is_answer)),
+        }
+        Ok(())
+    }
+}
+
+/// Makes the refusal of a tool call a tool error, which the model gets to read.
+pub(crate) fn explain(exchange: Option<&Exchange>, denial: Denial) -> Denial {
+    let Some(Exchange { peer, envelope: Some(envelope), .. }) = exchange else { return denial };
+    let legacy = if let Route::Legacy(stream) = &peer.route { Some(&**stream) } else { None };
+    tell(denial, legacy, StatusCode::OK, |objection| {
+        let is_the_gates = matches!(objection.refusal.reason, Reason::ToolNotAllowed | Reason::UrlParameter);
+        let in_mcp = envelope.is_request() && (envelope.is_call() || is_the_gates || legacy.is_some());
+        envelope.refusal(objection).filter(|_| in_mcp)
+    })
+}
+
+impl Peer {
+    fn converse<T>(&self, talk: impl FnOnce(&Conversation<'_>) -> T) -> T {
+        // One host may have a server under each path.
+        let name = format!("{}{}", self.origin, self.target);
+        let gate =
+            Gate::new(&self.tools, Server { witness: Witness::Gateway, name: &name }, self.caller.clone());
+        let channel = match &self.route {
+            Route::Session(id) => Channel::Session(id),
+            Route::Alone(number) => Channel::Alone(*number),
+            Route::Legacy(stream) => stream.channel(&self.tools.memory),
+        };
+        talk(&Conversation { gate, origin: &self.origin, channel })
+    }
+}
+
+/// The request's message. It has none if it is empty or a step of signing in.
+fn read_message(head: &Parts, plain: &[u8]) -> Result<Option<Envelope>, Objection> {
+    if plain.is_empty() || oauth::is_form(&head.headers, plain) {
+        return Ok(None);
+    }
+    let json = content::json(head, plain)?;
+    if oauth::is_registration(&json)? {
+        return Ok(None);
+    }
+    rpc::check(&json)?;
+    headers::agree(&head.headers, Envelope::of(&json, plain)).map(Some)
+}
+
+/// Answers with the message that `word` makes of the denial. A legacy client reads answers only on its stream.
+fn tell(
+    denial: Denial,
+    legacy: Option<&LegacyStream>,
+    status: StatusCode,
+    word: impl FnOnce(&Objection) -> Option<String>,
+) -> Denial {
+    match legacy {
+        Some(stream) => denial.told_elsewhere(|it| word(it).is_some_and(|message| stream.send(message))),
+        None => denial.told_as(status, word),
+    }
+}

@@ -1,0 +1,16 @@
+//! `check: payload`: each request is read whole, judged and recorded before any of it is sent.
+
+pub(crate) mod admit;
+pub(crate) mod content;
+pub(crate) mod cookies;
+pub(crate) mod exchange;
+pub(crate) mod grpc;
+pub(crate) mod issued;
+pub(crate) mod judge;
+pub(crate) mod link;
+pub(crate) mod mcp;
+pub(crate) mod original;
+pub(crate) mod request;
+pub(crate) mod stop;
+pub(crate) mod tokens;
+pub(crate) mod websocket;

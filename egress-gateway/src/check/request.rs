@@ -1,0 +1,178 @@
+//! One request or message under the policy of this moment, from the first look at it to its record.
+
+use std::sync::Arc;
+
+use egress_content::scan::Part;
+use egress_policy::{Action, Decision, Permit, Protocol, Reason, Refusal};
+use egress_session::{Flow, NotAdmitted, Rules, Session};
+use egress_system::clock::now;
+
+use super::link::Link;
+use super::stop::Stop;
+use crate::downstream::answer::Denial;
+use crate::downstream::body::Unread;
+use crate::inspect::{self, Inspector, Key, Objection, QUICK_BYTES};
+use crate::resources::memory::is_busy;
+use crate::snapshot::Snapshot;
+
+/// Stands in a record for a path with a value of a data class in it.
+pub(crate) const MASKED: &str = "[masked]";
+
+#[derive(Clone)]
+pub(crate) struct Case {
+    pub(crate) link: Arc<Link>,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) inspector: Arc<Inspector>,
+    pub(crate) permit: Permit,
+    /// The record in the making.
+    pub(crate) attempt: Decision,
+    /// The rule's credential, if it has one.
+    pub(crate) key: Option<Arc<Key>>,
+    /// The first objection that observe mode set aside.
+    observed: Option<Objection>,
+}
+
+impl Case {
+    pub(crate) fn open(
+        link: Arc<Link>,
+        method: Option<String>,
+        path: Option<String>,
+    ) -> Result<Case, Denial> {
+        let attempt = Decision { event: Action::Request, method, path, ..link.attempt.clone() };
+        let Snapshot { rules, inspector, .. } = link.gateway.in_force.snapshot();
+        let deny = |attempt, objection| Denial::record(&link.gateway.session, &rules, attempt, objection);
+        let permit = match rules.agent.connect_name(
+            &link.host,
+            attempt.ip,
+            link.upstream.port,
+            Protocol::Tcp,
+            now(),
+        ) {
+            Ok(permit) => permit,
+            Err(refusal) => return Err(deny(attempt, refusal.into())),
+        };
+        let attempt = Decision { rule: permit.rule().map(str::to_owned), ..attempt };
+        let key = match permit.payload().credential.as_ref().map(|credential| inspector.key(credential)) {
+            Some(Err(objection)) => return Err(deny(attempt, objection)),
+            key => key.and_then(Result::ok),
+        };
+        let observed = permit.observed().cloned().map(Objection::from);
+        Ok(Case { link, rules, inspector, permit, attempt, key, observed })
+    }
+
+    /// A case for the next message of this request's stream.
+    pub(crate) fn next(&self) -> Result<Case, Denial> {
+        let Decision { method, path, .. } = &self.attempt;
+        let case = Case::open(self.link.clone(), method.clone(), path.clone())?;
+        if let (Some(method), Some(path)) = (method, path) {
+            case.rules
+                .enforce(case.permit.request(method, path))
+                .map_err(|refusal| case.deny(refusal.into()))?;
+        }
+        Ok(case)
+    }
+
+    /// Whether other rules have come into force since the case was opened.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.rules.is_stale()
+    }
+
+    /// Takes up the rules in force. Whatever the old ones passed has to be judged again.
+    pub(crate) fn refresh(&mut self) -> Result<(), Denial> {
+        if self.is_stale() {
+            let fresh = self.next()?;
+            let attempt = Decision { rule: fresh.attempt.rule.clone(), ..self.attempt.clone() };
+            *self = Case { attempt, ..fresh };
+        }
+        Ok(())
+    }
+
+    /// The most of one body or message that is worth keeping.
+    pub(crate) fn most_bytes(&self) -> usize {
+        if self.rules.observes() { inspect::MAX_PAYLOAD } else { inspect::max_payload(self.permit.scan()) }
+    }
+
+    /// Refuses on an objection, unless observe mode sets it aside for the record.
+    pub(crate) fn heed(&mut self, verdict: Result<(), Objection>) -> Result<(), Denial> {
+        let observed = match verdict {
+            Err(objection) if is_busy(&objection) => Err(objection),
+            verdict => self.rules.enforce(verdict),
+        };
+        let observed = observed.map_err(|objection| self.deny(objection))?;
+        self.observed = self.observed.take().or(observed);
+        Ok(())
+    }
+
+    /// Refuses in either mode.
+    pub(crate) fn deny(&self, objection: Objection) -> Denial {
+        let mut attempt = self.attempt.clone();
+        if let Some(path) = attempt.path.as_mut().filter(|path| self.has_data(path)) {
+            *path = MASKED.into();
+        }
+        Denial::record(&self.link.gateway.session, &self.rules, attempt, self.under_rule(objection))
+    }
+
+    pub(crate) fn unread(&self, why: Unread) -> Stop {
+        match why {
+            Unread::Refused(objection) => self.deny(objection).into(),
+            Unread::PeerLeft => Stop::Cut(std::io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
+    /// Refuses a request that was allowed, as newer rules would send it in another form.
+    pub(crate) fn withdraw(&self) -> Denial {
+        let mut objection = Objection::new(Reason::Revoked, "its rule changed while it was being sent");
+        objection.refusal.quiet = true;
+        self.deny(objection).worth_retrying()
+    }
+
+    /// Spends a call and records it. Nothing may be sent before this. `None` if the rules are stale.
+    ///
+    /// A stream's later messages are paid for with [`Case::allow_on`].
+    pub(crate) fn admit(&self, is_stream: bool) -> Result<Option<Flow>, Denial> {
+        let ((attempt, observed), session) = (self.outcome(), &self.link.gateway.session);
+        let open = if is_stream { Session::open } else { Session::open_request };
+        match open(session, &self.rules, attempt, &self.permit, observed.as_ref()) {
+            Ok(flow) => Ok(Some(flow)),
+            Err(NotAdmitted::Stale) => Ok(None),
+            Err(NotAdmitted::Refused(reason)) => Err(self.stopped(reason)),
+        }
+    }
+
+    /// Spends a message's bytes. It gets a record of its own only if observe mode let it pass.
+    pub(crate) fn allow_on(&self, stream: &Flow) -> Result<(), Denial> {
+        if self.observed.is_some() {
+            let (attempt, observed) = self.outcome();
+            match self.link.gateway.session.verdicts.admit(&self.rules, attempt, observed.as_ref()) {
+                Ok(_) => return Ok(()),
+                Err(NotAdmitted::Refused(reason)) => return Err(self.stopped(reason)),
+                // The new rules judge it before any of it is sent.
+                Err(NotAdmitted::Stale) => {}
+            }
+        }
+        stream.spend(self.attempt.bytes.unwrap_or(0)).map_err(|reason| self.stopped(reason))
+    }
+
+    /// Whether the path holds a value of a class that the rule may not carry.
+    fn has_data(&self, path: &str) -> bool {
+        let others = [&self.permit.payload().may_carry[..], &["secrets".into(), "base64".into()]].concat();
+        let verdict =
+            self.inspector.scan_within(Part::Path(path.as_bytes()), &others, self.permit.scan(), QUICK_BYTES);
+        verdict.is_err_and(|objection| objection.refusal.reason == Reason::DataClass)
+    }
+
+    fn outcome(&self) -> (Decision, Option<Refusal>) {
+        let observed = self.observed.clone().map(|objection| self.under_rule(objection));
+        let (detail, refusal) = observed.map(|objection| (objection.detail, objection.refusal)).unzip();
+        (Decision { detail: detail.flatten(), ..self.attempt.clone() }, refusal)
+    }
+
+    fn stopped(&self, reason: Reason) -> Denial {
+        Denial::by_session(&self.link.gateway.session, self.attempt.clone(), reason)
+    }
+
+    fn under_rule(&self, mut objection: Objection) -> Objection {
+        objection.refusal.rule = objection.refusal.rule.or_else(|| self.attempt.rule.clone());
+        objection
+    }
+}

@@ -1,0 +1,201 @@
+//! A WebSocket. Each message from the client is judged whole before any of it is sent; a refusal
+//! closes both ends, and tells the client why.
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use egress_session::Flow;
+use http::header::SEC_WEBSOCKET_EXTENSIONS;
+use http::{Response, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, split};
+use tokio::sync::Mutex;
+
+use super::admit::{Admission, admit};
+use super::judge;
+use super::original::Original;
+use super::request::Case;
+use super::stop::Stop;
+use crate::codec::frames::{CLOSE, Header, MAX_CONTROL, Reader};
+use crate::codec::head;
+use crate::downstream::body::sha256;
+use crate::upstream::filters::{MAX_WATCHED, Watch};
+use crate::upstream::outgoing::Payload;
+use crate::upstream::reply::Reply;
+use crate::upstream::send::send;
+
+const POLICY_VIOLATION: u16 = 1008;
+const TRY_AGAIN_LATER: u16 = 1013;
+/// How long the other direction may go on once one has ended.
+const LINGER: Duration = Duration::from_secs(3);
+const PIECE: usize = 16 << 10;
+
+/// Sends the handshake, and leaves the relay to take over the connection if the server agrees.
+pub(crate) async fn open(
+    mut case: Case,
+    original: Original,
+    client: OnUpgrade,
+) -> Result<Response<Reply>, Stop> {
+    let Admission { mut head, body, flow, renewal, .. } = admit(&mut case, original).await?;
+    head::set_length(&mut head, &body);
+    let mut response = send(&case, renewal, head, Payload::Whole(body)).await?;
+    let server = hyper::upgrade::on(&mut response);
+    flow.answered(response.status().as_u16());
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response.body_mut().count_toward(Arc::new(flow), &case.link.tasks);
+    } else if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+        return Err(io::Error::other("it chose a WebSocket extension that was not offered").into());
+    } else {
+        let link = case.link.clone();
+        *link.sequel.lock() = Some(Box::pin(async move {
+            if let Err(error) = relay(&case, &flow, client, server).await {
+                flow.fail(error);
+            }
+        }));
+    }
+    Ok(response)
+}
+
+async fn relay(call: &Case, flow: &Flow, client: OnUpgrade, server: OnUpgrade) -> io::Result<()> {
+    let halves = async |upgrade: OnUpgrade| {
+        let (from, to) = split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
+        io::Result::Ok((BufReader::with_capacity(PIECE, from), BufWriter::with_capacity(PIECE, to)))
+    };
+    let ((mut from_client, to_client), (from_server, mut to_server)) =
+        (halves(client).await?, halves(server).await?);
+    let to_client = Mutex::new(to_client);
+    let mut down = std::pin::pin!(async {
+        let outcome = down(call, flow, from_server, &to_client).await;
+        _ = to_client.lock().await.shutdown().await;
+        outcome
+    });
+    let mut is_inside_frame = false;
+    let stop = tokio::select! {
+        outcome = &mut down => return outcome.or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) }),
+        Err(stop) = up(call, flow, &mut from_client, &mut to_server, &mut is_inside_frame) => stop,
+    };
+    let farewell = async {
+        if let Stop::Denied(denial) = &stop {
+            let code = if denial.is_temporary() { TRY_AGAIN_LATER } else { POLICY_VIOLATION };
+            let (code, reason) = (code.to_be_bytes(), denial.to_string());
+            let reason = &reason[..reason.floor_char_boundary(MAX_CONTROL - code.len())];
+            let mut to_client = to_client.lock().await;
+            write(&mut *to_client, CLOSE, &[&code, reason.as_bytes()].concat(), None).await?;
+            if !is_inside_frame {
+                write(&mut to_server, CLOSE, &code, Some(new_mask()?)).await?;
+            }
+            to_client.shutdown().await?;
+        }
+        to_server.shutdown().await?;
+        // Closing with bytes unread would reset the connection, and lose the reason.
+        tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await
+    };
+    _ = tokio::time::timeout(LINGER, async { tokio::join!(farewell, down) }).await;
+    match stop {
+        Stop::Denied(denial) => Err(io::Error::other(denial.to_string())),
+        Stop::Failed(error) => Err(error),
+        Stop::Cut(_) => Ok(()),
+    }
+}
+
+/// Sets `is_inside_frame` while the server has only part of a frame, after which it can be sent no other.
+async fn up(
+    call: &Case,
+    flow: &Flow,
+    client: impl AsyncBufRead + Unpin,
+    server: &mut (impl AsyncWrite + Unpin),
+    is_inside_frame: &mut bool,
+) -> Result<(), Stop> {
+    let mut client = Reader::new(client, &call.link.gateway.room);
+    loop {
+        client.wait().await.map_err(|why| call.unread(why))?;
+        let mut case = call.next()?;
+        let (opcode, content) = client.message(case.most_bytes()).await.map_err(|why| case.unread(why))?;
+        // An empty message still says something.
+        case.attempt.bytes = Some(content.len().max(1) as u64);
+        case.attempt.payload_sha256 = Some(sha256(&content));
+        judge_message(&mut case, &content).await?;
+        case.allow_on(flow)?;
+        let header = Header::whole(opcode, content.len(), Some(new_mask()?));
+        *is_inside_frame = true;
+        server.write_all(&header.to_bytes()).await?;
+        for piece in content.chunks(PIECE) {
+            if case.is_stale() {
+                judge_message(&mut case, &content).await?;
+            }
+            write_piece(server, &header, piece).await?;
+        }
+        server.flush().await?;
+        *is_inside_frame = false;
+    }
+}
+
+/// Judges a message by the rules in force, and again if they change before that is done.
+async fn judge_message(case: &mut Case, content: &Bytes) -> Result<(), Stop> {
+    loop {
+        case.refresh()?;
+        judge::message(case, content).await?;
+        if !case.is_stale() {
+            return Ok(());
+        }
+    }
+}
+
+/// Passes frames as they come, unless there is something to watch for, which takes whole messages.
+async fn down(
+    call: &Case,
+    flow: &Flow,
+    mut server: impl AsyncBufRead + Unpin,
+    client: &Mutex<impl AsyncWrite + Unpin>,
+) -> io::Result<()> {
+    let Some(watch) = Watch::of(call) else {
+        loop {
+            let header = Header::read(&mut server).await?;
+            let mut client = client.lock().await;
+            client.write_all(&header.to_bytes()).await?;
+            flow.received(tokio::io::copy_buf(&mut (&mut server).take(header.length), &mut *client).await?);
+        }
+    };
+    let room = &call.link.gateway.room;
+    let mut server = Reader::new(server, room);
+    loop {
+        server.wait().await?;
+        let (opcode, content) = server.message(MAX_WATCHED).await?;
+        flow.received(content.len() as u64);
+        let watched = || match watch.whole(&content)? {
+            Cow::Owned(masked) => io::Result::Ok(room.adopt(masked.into())?),
+            Cow::Borrowed(_) => Ok(content.clone()),
+        };
+        let watched = if content.len() > PIECE { room.aside(watched).await } else { watched() };
+        write(&mut *client.lock().await, opcode, &watched?, None).await?;
+    }
+}
+
+async fn write(
+    to: &mut (impl AsyncWrite + Unpin),
+    opcode: u8,
+    content: &[u8],
+    mask: Option<[u8; 4]>,
+) -> io::Result<()> {
+    let header = Header::whole(opcode, content.len(), mask);
+    to.write_all(&header.to_bytes()).await?;
+    for piece in content.chunks(PIECE) {
+        write_piece(to, &header, piece).await?;
+    }
+    to.flush().await
+}
+
+async fn write_piece(to: &mut (impl AsyncWrite + Unpin), header: &Header, piece: &[u8]) -> io::Result<()> {
+    let mut piece = piece.to_vec();
+    header.apply_mask(&mut piece);
+    to.write_all(&piece).await
+}
+
+/// The client's own mask is not passed on, as it could carry data or shape the bytes on the wire.
+fn new_mask() -> io::Result<[u8; 4]> {
+    getrandom::u32().map(u32::to_ne_bytes).map_err(io::Error::other)
+}

@@ -1,0 +1,9 @@
+//! Readers of a sandbox's bytes. They do no I/O of their own and know no rules.
+
+pub(crate) mod envelope;
+pub(crate) mod frames;
+pub(crate) mod head;
+pub(crate) mod header_blocks;
+pub(crate) mod hello;
+pub(crate) mod opening;
+pub(crate) mod protobuf;

@@ -1,0 +1,78 @@
+//! All that the code which carries one sandbox's flows is given.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use egress_session::Session;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::check::issued::Issued;
+use crate::downstream::limit::ConnectionLimit;
+use crate::resolver::Resolver;
+use crate::resources::quotas::Room;
+use crate::shared::Shared;
+use crate::snapshot::InForce;
+use crate::steering::Steering;
+use crate::tools::Tools;
+
+/// What the daemon hands over for one sandbox.
+pub struct Setup {
+    pub shared: Arc<Shared>,
+    pub in_force: Arc<InForce>,
+    pub steering: Arc<dyn Steering>,
+    /// The folder that the sandbox sees.
+    pub share: PathBuf,
+    /// What `--context` gave.
+    pub context: BTreeMap<String, String>,
+    /// What the sandbox's end waits for: listeners, and flows that still have bytes to send.
+    pub tasks: TaskTracker,
+    /// Cancelled once its processes are gone.
+    pub ending: CancellationToken,
+}
+
+pub struct Gateway {
+    pub resolver: Arc<Resolver>,
+    pub tools: Arc<Tools>,
+    pub(crate) session: Arc<Session>,
+    pub(crate) in_force: Arc<InForce>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) steering: Arc<dyn Steering>,
+    pub(crate) share: PathBuf,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) ending: CancellationToken,
+    pub(crate) connections: ConnectionLimit,
+    pub(crate) room: Arc<Room>,
+    pub(crate) issued: Arc<Issued>,
+}
+
+impl Gateway {
+    pub fn new(Setup { shared, in_force, steering, share, context, tasks, ending }: Setup) -> Self {
+        let session = in_force.session.clone();
+        Self {
+            resolver: Resolver::new(session.clone(), shared.host.clone()).into(),
+            tools: Tools::new(in_force.clone(), context).into(),
+            connections: ConnectionLimit::new(),
+            room: Room::new(&shared.pools).into(),
+            issued: Issued::open(share.with_file_name("issued.bin")).into(),
+            session,
+            in_force,
+            shared,
+            steering,
+            share,
+            tasks,
+            ending,
+        }
+    }
+
+    /// Comes between the connections or datagrams that a listener takes, so that neighbours get their turn.
+    pub(crate) async fn give_way(&self, taken: u64) {
+        if self.session.verdicts.is_flooding() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        } else if taken.is_multiple_of(8) {
+            tokio::task::yield_now().await;
+        }
+    }
+}

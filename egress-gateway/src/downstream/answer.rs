@@ -1,0 +1,144 @@
+//! What the gateway itself tells a client: why it refused, or why the server could not be reached.
+
+use std::fmt::{self, Display};
+
+use egress_content::scan::Kind;
+use egress_policy::{Decision, HostName, Reason, Refusal};
+use egress_session::{Rules, Session};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::json;
+
+use super::refusal;
+use crate::inspect::Objection;
+use crate::upstream::reply::Reply;
+
+const GRPC_PERMISSION_DENIED: u16 = 7;
+const GRPC_RESOURCE_EXHAUSTED: u16 = 8;
+const GRPC_UNAVAILABLE: u16 = 14;
+const GRPC_MESSAGE_ESCAPES: &AsciiSet = &CONTROLS.add(b'%');
+
+/// A refusal that is on record, and has yet to be told to the client.
+pub(crate) struct Denial {
+    decision: Box<Decision>,
+    finding: Option<Box<Kind>>,
+    retry_after: Option<u64>,
+    /// The same in the client's own protocol.
+    told_as: Option<Box<(StatusCode, String)>>,
+}
+
+impl Denial {
+    pub(crate) fn record(session: &Session, by: &Rules, attempt: Decision, objection: Objection) -> Denial {
+        let decision =
+            session.verdicts.deny(by, Decision { detail: objection.detail, ..attempt }, objection.refusal);
+        let retry_after = refusal::retry_after(session, decision.reason);
+        Denial { decision: decision.into(), finding: objection.finding, retry_after, told_as: None }
+    }
+
+    /// For a refusal that the session has made, and so has recorded.
+    pub(crate) fn by_session(session: &Session, attempt: Decision, reason: Reason) -> Denial {
+        let retry_after = refusal::retry_after(session, Some(reason));
+        Denial {
+            decision: Decision { reason: Some(reason), rule: None, ..attempt }.into(),
+            finding: None,
+            retry_after,
+            told_as: None,
+        }
+    }
+
+    /// Tells the client that the same request may pass if it is sent again.
+    pub(crate) fn worth_retrying(self) -> Denial {
+        Denial { retry_after: Some(refusal::RETRY_SOON), ..self }
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.retry_after.is_some()
+    }
+
+    /// Answers with the JSON that `word` makes of the refusal, if it makes any. A 429 or 503 stays as it is.
+    pub(crate) fn told_as(
+        self,
+        status: StatusCode,
+        word: impl FnOnce(&Objection) -> Option<String>,
+    ) -> Denial {
+        let json = self.objection().filter(|_| !self.is_temporary()).and_then(|objection| word(&objection));
+        Denial { told_as: json.map(|json| Box::new((status, json))), ..self }
+    }
+
+    /// Answers with an empty 202 if `tell` has told the client of the refusal in another way.
+    pub(crate) fn told_elsewhere(self, tell: impl FnOnce(&Objection) -> bool) -> Denial {
+        let is_told = self.objection().is_some_and(|objection| tell(&objection));
+        Denial { told_as: is_told.then(|| Box::new((StatusCode::ACCEPTED, String::new()))), ..self }
+    }
+
+    fn objection(&self) -> Option<Objection> {
+        let wait = || self.retry_after.map(|seconds| format!("try again in {seconds} s"));
+        let detail = self.decision.detail.clone().or_else(wait);
+        Some(Objection { detail, ..Refusal::from(self.decision.reason?).into() })
+    }
+
+    /// A 403, which SDKs do not retry, or a 429 or 503 where waiting does help.
+    pub(crate) fn http(&self) -> Response<Reply> {
+        if let Some((status, json)) = self.told_as.as_deref() {
+            return explained(*status, json.clone());
+        }
+        let status = refusal::status(self.decision.reason, self.is_temporary());
+        let mut response = explained(status, refusal::body(&self.decision, self.finding.as_deref()));
+        response.headers_mut().extend(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+        response
+    }
+
+    /// The trailers that end a gRPC call.
+    pub(crate) fn grpc_status(&self) -> HeaderMap {
+        let code = match refusal::status(self.decision.reason, self.is_temporary()) {
+            StatusCode::TOO_MANY_REQUESTS => GRPC_RESOURCE_EXHAUSTED,
+            StatusCode::SERVICE_UNAVAILABLE => GRPC_UNAVAILABLE,
+            _ => GRPC_PERMISSION_DENIED,
+        };
+        let mut trailers = HeaderMap::new();
+        trailers.insert("grpc-status", code.into());
+        if let Some(seconds) = self.retry_after {
+            trailers.insert("grpc-retry-pushback-ms", seconds.saturating_mul(1000).into());
+        }
+        if let Ok(message) =
+            utf8_percent_encode(&self.to_string(), GRPC_MESSAGE_ESCAPES).to_string().try_into()
+        {
+            trailers.insert("grpc-message", message);
+        }
+        trailers
+    }
+
+    /// A gRPC response that is nothing but those trailers.
+    pub(crate) fn grpc(&self) -> Response<Reply> {
+        let mut response = Response::new(Reply::whole(Default::default()));
+        *response.headers_mut() = self.grpc_status();
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        response
+    }
+}
+
+/// Short, and with the cause first, as a WebSocket's last frame holds little.
+impl Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Decision { reason, detail, rule, .. } = &*self.decision;
+        f.write_str("egress denied it")?;
+        reason.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
+        detail.iter().try_for_each(|detail| write!(f, " ({detail})"))?;
+        rule.iter().try_for_each(|rule| write!(f, "; rule {rule}"))
+    }
+}
+
+/// A 502: the request was allowed, but there is no response to pass on.
+pub(crate) fn bad_gateway(host: &HostName, cause: impl Display) -> Response<Reply> {
+    let message = format!("egress has no response from {host} to pass on: {cause}");
+    let body = json!({"error": {"type": "egress_upstream", "message": message}});
+    explained(StatusCode::BAD_GATEWAY, format!("{body}\n"))
+}
+
+fn explained(status: StatusCode, json: String) -> Response<Reply> {
+    let mut response = Response::new(Reply::whole(json.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

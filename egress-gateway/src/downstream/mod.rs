@@ -1,0 +1,15 @@
+//! The side that faces the sandbox: its listeners, its HTTP server, and how it is told of a refusal.
+
+pub(crate) mod answer;
+pub(crate) mod body;
+pub(crate) mod distrust;
+pub(crate) mod half_close;
+pub(crate) mod inbound;
+pub(crate) mod limit;
+pub(crate) mod listeners;
+pub(crate) mod pace;
+pub(crate) mod refusal;
+pub(crate) mod server;
+pub(crate) mod sockets;
+pub(crate) mod tcp;
+pub(crate) mod udp;

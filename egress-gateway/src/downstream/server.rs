@@ -1,0 +1,179 @@
+//! The side that faces the client: a connection goes in, and its requests go one by one to `exchange`.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use egress_policy::{Decision, Permit, Reason};
+use egress_system::clock::now;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::AlertDescription;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tracing::Instrument;
+
+use super::distrust;
+use super::pace::{self, HeadTimer, Pace};
+use super::refusal::{self, Speech};
+use crate::check::exchange::{self, CLIENT_WINDOW};
+use crate::check::link::Link;
+use crate::codec::header_blocks::HeaderBlocks;
+use crate::context::Gateway;
+use crate::inspect::Objection;
+use crate::resources::tasks::Tasks;
+use crate::resources::wire::{Socket, Wire};
+use crate::upstream::dial::Upstream;
+
+/// The most that a request's line and headers may have.
+const MAX_HEAD: usize = 64 << 10;
+/// The most that hyper holds for an HTTP/1 client, and for one HTTP/2 stream, while the client is slow.
+const HTTP1_BUFFER: usize = 128 << 10;
+const STREAM_BUFFER: usize = 64 << 10;
+const MAX_STREAMS: u32 = 128;
+/// Once the server is cut off, how long the client may still be told why.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// Serves a connection whose server name or first `Host` has a `check: payload` permit.
+pub(crate) async fn serve(
+    gateway: Arc<Gateway>,
+    client: TcpStream,
+    read: Vec<u8>,
+    speech: Speech,
+    attempt: Decision,
+    permit: Permit,
+    upstream: Upstream,
+) {
+    let (session, tls) = (&gateway.session, speech == Speech::Tls);
+    let Some(host) = upstream.host.clone() else {
+        return refusal::refuse(session, client, speech, attempt, Reason::NoServerName.into()).await;
+    };
+    tracing::debug!("to be inspected; waiting for memory");
+    let _memory = match gateway.room.connection().await {
+        Ok(memory) => memory,
+        Err(Objection { refusal, detail, .. }) => {
+            return refusal::refuse(session, client, speech, Decision { detail, ..attempt }, refusal).await;
+        }
+    };
+    let flow = match session.hold(attempt.clone(), &permit) {
+        Ok(flow) => flow,
+        Err(reason) => {
+            let decision = Decision { reason: Some(reason), ..attempt };
+            return refusal::turn_away(session, client, speech, &decision).await;
+        }
+    };
+    let streams = Tasks::default();
+    let tasks = streams.group();
+    let (origin, half_close, sequel) = Default::default();
+    let link = Arc::new(Link { gateway, attempt, host, tls, upstream, origin, half_close, tasks, sequel });
+    let revoked = async {
+        flow.revoked().await;
+        link.tasks.end.cancel();
+        tokio::time::sleep(LAST_WORDS).await;
+    };
+    let spoken =
+        streams.run(Box::pin(speak(&link, Socket::new(client, read, &link.gateway.room), streams.clone())));
+    tokio::select! {
+        biased;
+        () = revoked => {}
+        outcome = spoken => outcome.unwrap_or_else(|objection| link.deny(objection)),
+    }
+    // It holds the link, which would otherwise never be freed.
+    link.sequel.lock().take();
+}
+
+async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), Objection> {
+    let accepted = if link.tls {
+        handshake(link, socket).await?
+    } else {
+        Some((Wire::new(socket, &link.gateway.room), false))
+    };
+    let Some((mut wire, is_http2)) = accepted else {
+        distrust::explain_silent_close(link).await;
+        return Ok(());
+    };
+    tracing::debug!(is_http2, "waiting for requests");
+    let reads = wire.reads();
+    let requests = AtomicU64::new(0);
+    let span = || tracing::debug_span!("request", number = requests.fetch_add(1, Ordering::Relaxed));
+    // Boxed, or hyper would keep room for a request on every idle connection.
+    let service = service_fn(|request| Box::pin(exchange::answer(link.clone(), request).instrument(span())));
+    let outcome = if is_http2 {
+        wire.header_blocks = Some(HeaderBlocks::new());
+        http2::Builder::new(streams)
+            .auto_date_header(false)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD as u32)
+            .initial_stream_window_size(CLIENT_WINDOW)
+            // Or streams that wait for memory would use up the window of the one that they wait for.
+            .initial_connection_window_size(CLIENT_WINDOW * MAX_STREAMS)
+            .max_send_buf_size(STREAM_BUFFER)
+            .serve_connection(TokioIo::new(wire), service)
+            .await
+    } else {
+        wire.half_close = Some(link.half_close.clone());
+        http1::Builder::new()
+            .auto_date_header(false)
+            .preserve_header_case(true)
+            .max_header_size(MAX_HEAD)
+            .max_buf_size(HTTP1_BUFFER)
+            .timer(HeadTimer(reads.clone()))
+            .serve_connection(TokioIo::new(wire), service)
+            .with_upgrades()
+            .await
+    };
+    let sequel = link.sequel.lock().take();
+    match (outcome, sequel) {
+        (Ok(()), Some(sequel)) => _ = link.tasks.end.run_until_cancelled(sequel).await,
+        (Err(error), _) if pace::is_timeout(&error) && reads.load(Ordering::Relaxed) == 0 => {
+            let mut objection = Objection::new(Reason::Uninspectable, "no HTTP request came");
+            // Browsers open connections that they may never use.
+            objection.refusal.quiet = true;
+            return Err(objection);
+        }
+        (Err(error), _) if pace::is_timeout(&error) => return Err(pace::too_slow()),
+        (Err(error), _) if error.is_parse_too_large() => {
+            return Err(Objection::new(Reason::Uninspectable, "its head is over 64 KiB or 100 headers"));
+        }
+        (Err(error), _) if error.is_parse() => {
+            return Err(Objection::new(Reason::Uninspectable, format!("it is not valid HTTP: {error}")));
+        }
+        _ if link.tls && reads.load(Ordering::Relaxed) == 0 => distrust::explain_silent_close(link).await,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Returns the decrypted connection and whether it speaks HTTP/2, unless the client just left.
+async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, Objection> {
+    tracing::debug!("waiting for the client's TLS handshake");
+    let config = link
+        .gateway
+        .shared
+        .ca
+        .authority()
+        .and_then(|authority| authority.server(&link.host, now()))
+        .map_err(|error| Objection::new(Reason::Uninspectable, format!("{error:#}")))?;
+    match Pace::start().wait(TlsAcceptor::from(config).accept(socket)).await? {
+        Ok(stream) => {
+            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            Ok(Some((Wire::new(stream, &link.gateway.room), is_http2)))
+        }
+        Err(error) => {
+            explain(link, &error).map_or(Ok(None), |cause| Err(Objection::new(Reason::Uninspectable, cause)))
+        }
+    }
+}
+
+fn explain(link: &Link, error: &io::Error) -> Option<String> {
+    use AlertDescription::{BadCertificate, CertificateUnknown, UnknownCA};
+    Some(match error.get_ref()?.downcast_ref()? {
+        // OpenSSL sends its alert in the clear, where TLS 1.3 expects it encrypted.
+        rustls::Error::AlertReceived(BadCertificate | CertificateUnknown | UnknownCA)
+        | rustls::Error::DecryptError => distrust::cause(link),
+        rustls::Error::NoApplicationProtocol => "the client offers no version of HTTP".into(),
+        other => format!("the TLS handshake failed: {other}"),
+    })
+}

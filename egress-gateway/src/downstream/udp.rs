@@ -1,0 +1,217 @@
+//! Steered datagrams: look-ups go to the resolver, and the rest get a socket of their own to the outside.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use egress_common::{Address, DNS_PORT, Origin, UDP};
+use egress_policy::{Action, Permit, Protocol, Reason};
+use egress_session::{Flow, NotAdmitted, attempt};
+use egress_system::clock::{boot_time, now};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg};
+use socket2::SockRef;
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+use tokio::task::AbortHandle;
+
+use crate::context::Gateway;
+use crate::resolver::Reply;
+
+/// For each sandbox and family. One more closes the one that has been idle longest.
+const MAX_RELAYS: usize = 256;
+pub const IDLE: Duration = Duration::from_secs(120);
+
+thread_local!(static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; 1 << 16].into()));
+
+/// A client's socket, and the alias that stands for where it is sending.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Path {
+    client: SocketAddr,
+    alias: IpAddr,
+}
+
+struct Relay {
+    target: SocketAddr,
+    outside: UdpSocket,
+    flow: Flow,
+    /// On the kernel's clock.
+    last_used: AtomicU64,
+}
+
+struct Server {
+    gateway: Arc<Gateway>,
+    socket: Arc<UdpSocket>,
+    relays: HashMap<Path, (std::sync::Weak<Relay>, AbortHandle)>,
+}
+
+pub(crate) async fn serve(gateway: Arc<Gateway>, socket: UdpSocket) {
+    let (ending, socket) = (gateway.ending.clone(), Arc::new(socket));
+    let mut server = Server { gateway, socket: socket.clone(), relays: HashMap::new() };
+    ending
+        .run_until_cancelled(async {
+            for taken in 1.. {
+                let _ = socket.async_io(Interest::READABLE, || server.take_one()).await;
+                server.gateway.give_way(taken).await;
+            }
+        })
+        .await;
+    // What a process sent just before it ended.
+    while server.take_one().is_ok() {}
+    server.relays.values().for_each(|(_, task)| task.abort());
+}
+
+impl Server {
+    fn take_one(&mut self) -> io::Result<()> {
+        BUFFER.with_borrow_mut(|buffer| {
+            let (length, path) = receive(&self.socket, buffer)?;
+            let origin =
+                self.gateway.steering.origin(UDP, path.client.port(), Address::from(path.alias).0[3]);
+            match origin {
+                Some(origin) if origin.target.port == DNS_PORT => {
+                    self.look_up(&buffer[..length], path, &origin)
+                }
+                Some(origin) => self.relay(&buffer[..length], path, &origin),
+                None => {}
+            }
+            Ok(())
+        })
+    }
+
+    fn look_up(&self, message: &[u8], path: Path, origin: &Origin) {
+        match self.gateway.resolver.ask(message, &origin.process, false) {
+            Reply::Now(reply) => send(&self.socket, &reply, path),
+            Reply::Later(pending) => {
+                let (resolver, socket) = (self.gateway.resolver.clone(), self.socket.clone());
+                let answer = async move { send(&socket, &pending.reply(&resolver).await, path) };
+                tokio::spawn(self.gateway.ending.clone().run_until_cancelled_owned(answer));
+            }
+            Reply::Never => {}
+        }
+    }
+
+    fn relay(&mut self, datagram: &[u8], path: Path, origin: &Origin) {
+        let known = self.relays.get(&path).and_then(|(relay, _)| relay.upgrade());
+        let Some(relay) =
+            known.filter(|relay| relay.target == origin.target.into()).or_else(|| self.open(path, origin))
+        else {
+            return;
+        };
+        relay.last_used.store(boot_time(), Relaxed);
+        if relay.flow.spend(datagram.len() as u64).is_ok() {
+            // A datagram that does not fit is lost, as on any path.
+            let _ = SockRef::from(&relay.outside).send(datagram);
+        }
+    }
+
+    fn open(&mut self, path: Path, origin: &Origin) -> Option<Arc<Relay>> {
+        let (session, target) = (&self.gateway.session, SocketAddr::from(origin.target));
+        let names = session.addresses.names_of(target.ip());
+        let flow = session.by_current_rules(|rules| {
+            let mut attempt = attempt(Action::Connect, &origin.target, &origin.process);
+            let verdict = rules.agent.connect(target.ip(), target.port(), Protocol::Udp, &names, now());
+            let host = verdict.as_ref().map_or(names.first(), Permit::host);
+            attempt.host = host.map(ToString::to_string);
+            let is_proxied = host.is_some() && rules.is_proxied(host, Some(target.ip()));
+            let refusal = match verdict {
+                Ok(permit) if !is_proxied => return session.open(rules, attempt, &permit, permit.observed()),
+                Ok(_) => {
+                    attempt.detail = Some("the upstream proxy carries no UDP".into());
+                    Reason::ProtocolNotAllowed.into()
+                }
+                Err(refusal) => refusal,
+            };
+            let reason = refusal.reason;
+            session.verdicts.deny(rules, attempt, refusal);
+            Err(NotAdmitted::Refused(reason))
+        });
+        let flow = flow.ok()?;
+        let outside = connect(target).inspect_err(|error| flow.fail(error)).ok()?;
+        let relay = Arc::new(Relay { target, outside, flow, last_used: boot_time().into() });
+
+        if self.relays.len() >= MAX_RELAYS {
+            let last_used =
+                |relay: &std::sync::Weak<Relay>| relay.upgrade().map(|relay| relay.last_used.load(Relaxed));
+            let idlest =
+                self.relays.iter().min_by_key(|(_, (relay, _))| last_used(relay)).map(|(path, _)| *path)?;
+            self.relays.remove(&idlest)?.1.abort();
+        }
+        let task =
+            self.gateway.tasks.spawn(relay.clone().carry_replies(self.socket.clone(), path)).abort_handle();
+        self.relays.insert(path, (Arc::downgrade(&relay), task)).inspect(|(_, replaced)| replaced.abort());
+        Some(relay)
+    }
+}
+
+impl Relay {
+    async fn carry_replies(self: Arc<Self>, inside: Arc<UdpSocket>, path: Path) {
+        let pass_one = || {
+            BUFFER.with_borrow_mut(|buffer| {
+                let length = nix::sys::socket::recv(self.outside.as_raw_fd(), buffer, MsgFlags::empty())?;
+                self.flow.received(length as u64);
+                self.last_used.store(boot_time(), Relaxed);
+                send(&inside, &buffer[..length], path);
+                Ok(())
+            })
+        };
+        while let Some(left) =
+            IDLE.checked_sub(Duration::from_nanos(boot_time().saturating_sub(self.last_used.load(Relaxed))))
+        {
+            tokio::select! {
+                _ = self.outside.async_io(Interest::READABLE, pass_one) => {}
+                () = tokio::time::sleep(left) => {}
+                _ = self.flow.revoked() => return,
+            }
+        }
+    }
+}
+
+fn connect(target: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr =
+        if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = std::net::UdpSocket::bind((any, 0))?;
+    socket.connect(target)?;
+    socket.set_nonblocking(true)?;
+    UdpSocket::from_std(socket)
+}
+
+fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<(usize, Path)> {
+    let (mut slices, mut space) = ([IoSliceMut::new(buffer)], [0; 64]);
+    let message =
+        recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut slices, Some(&mut space), MsgFlags::empty())?;
+    let from = message.address.as_ref();
+    let path = message.cmsgs()?.find_map(|control| match control {
+        ControlMessageOwned::Ipv4PacketInfo(info) => Some(Path {
+            client: (*from?.as_sockaddr_in()?).into(),
+            alias: info.ipi_addr.s_addr.to_ne_bytes().into(),
+        }),
+        ControlMessageOwned::Ipv6PacketInfo(info) => {
+            Some(Path { client: (*from?.as_sockaddr_in6()?).into(), alias: info.ipi6_addr.s6_addr.into() })
+        }
+        _ => None,
+    });
+    Ok((message.bytes, path.ok_or(io::ErrorKind::InvalidData)?))
+}
+
+/// Answers from the alias, which the kernel shows to the client as the address that it asked.
+fn send(socket: &UdpSocket, datagram: &[u8], path: Path) {
+    let (client, slices) = (SockaddrStorage::from(path.client), [IoSlice::new(datagram)]);
+    let (v4, v6);
+    let source = match path.alias {
+        IpAddr::V4(alias) => {
+            let alias = libc::in_addr { s_addr: u32::from_ne_bytes(alias.octets()) };
+            v4 = libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst: alias, ipi_addr: alias };
+            ControlMessage::Ipv4PacketInfo(&v4)
+        }
+        IpAddr::V6(alias) => {
+            v6 = libc::in6_pktinfo { ipi6_addr: libc::in6_addr { s6_addr: alias.octets() }, ipi6_ifindex: 0 };
+            ControlMessage::Ipv6PacketInfo(&v6)
+        }
+    };
+    let _ = sendmsg(socket.as_raw_fd(), &slices, &[source], MsgFlags::empty(), Some(&client));
+}

@@ -1,0 +1,43 @@
+//! Everything that reads a sandbox's bytes: the resolver, the gateway and the tool gate. It is handed a session to
+//! ask, and knows neither the log, the alerts nor the kernel's maps.
+//!
+//! ```text
+//! steered TCP ─┬─ port 53 ─▶ resolver
+//!              ├─ check: address, check: name ─▶ admit ─▶ dial ─▶ relay
+//!              └─ check: payload ─▶ check ─▶ upstream
+//! steered UDP ─▶ resolver, or relay          the host ─▶ `listen` port ─▶ inbound
+//! ```
+//!
+//! An inspected request passes through `downstream/tcp.rs`, `downstream/server.rs`, `check/exchange.rs`,
+//! `check/admit.rs` and `check/request.rs`, which has it recorded. `upstream/send.rs` then sends it.
+#![forbid(unsafe_code)]
+
+mod check;
+mod codec;
+mod context;
+mod downstream;
+pub mod inspect;
+pub mod proxy;
+pub mod rego;
+mod relay;
+mod resolver;
+mod resources;
+pub mod scanner;
+mod shared;
+mod snapshot;
+mod steering;
+pub mod tls;
+pub mod tools;
+mod upstream;
+
+pub use context::{Gateway, Setup};
+pub use downstream::inbound::Inbound;
+pub use downstream::listeners::listen;
+pub use downstream::udp::IDLE as UDP_IDLE;
+pub use inspect::Inspection;
+pub use resolver::Host;
+pub use shared::Shared;
+pub use snapshot::{InForce, Snapshot};
+pub use steering::Steering;
+pub use tls::prepare::prepare;
+pub use tools::{Tools, inside};

@@ -1,0 +1,185 @@
+//! How this machine resolves names and what it is called, followed as it changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::{IpAddr, Ipv6Addr, UdpSocket};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use egress_policy::{Agent, HostName, Mode, Source};
+use egress_session::{Admitted, Machine};
+use egress_system::clock::now;
+use egress_system::diag::Diag;
+use egress_system::sampled::Sampled;
+use hickory_resolver::proto::rr::RecordType;
+use nix::unistd::{Uid, User};
+use parking_lot::Mutex;
+
+use super::resolv_conf::ResolvConf;
+use super::upstream::Upstream;
+use super::wire::Answer;
+
+/// More names in `/etc/hosts` than this are not opened ahead of time.
+const MAX_PINNED: usize = 1024;
+
+#[derive(Default)]
+pub struct Host {
+    upstream: Followed<Upstream>,
+    hosts_file: Followed<BTreeMap<HostName, Vec<IpAddr>>>,
+    hosts_file_applied: Mutex<Option<Version>>,
+    addresses: Sampled<HashSet<IpAddr>>,
+    ports: Sampled<BTreeSet<u16>>,
+}
+
+impl Machine for Host {
+    fn is_own(&self, ip: IpAddr) -> bool {
+        let list = || {
+            let addresses = nix::ifaddrs::getifaddrs().ok()?.filter_map(|interface| interface.address);
+            let ip = |address: nix::sys::socket::SockaddrStorage| {
+                address
+                    .as_sockaddr_in()
+                    .map(|v4| v4.ip().into())
+                    .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
+            };
+            Some(addresses.filter_map(ip).collect())
+        };
+        self.addresses.get(list).is_none_or(|own| own.contains(&ip))
+    }
+
+    fn listening_ports(&self) -> Arc<BTreeSet<u16>> {
+        self.ports.get(|| Some(Diag::open().ok()?.listening_ports())).unwrap_or_default()
+    }
+
+    /// Clients read those without asking anyone.
+    fn pinned_for(&self, agent: &Agent) -> Vec<(HostName, IpAddr)> {
+        let (table, now) = (self.hosts_file(), now());
+        let pairs = table.iter().flat_map(|(host, addresses)| addresses.iter().map(move |ip| (host, *ip)));
+        let is_usable = |(host, ip): &(&HostName, IpAddr)| {
+            let is_mere_alias =
+                agent.mode() == Mode::Observe && ip.is_loopback() && agent.ports(host, now).is_empty();
+            agent.lookup(host, now).is_ok()
+                && agent.admit(host, *ip, Source::HostsFile, now).is_ok()
+                && !is_mere_alias
+        };
+        pairs.filter(is_usable).take(MAX_PINNED).map(|(host, ip)| (host.clone(), ip)).collect()
+    }
+
+    fn uid_of(&self, user: &str) -> Option<u32> {
+        Some(User::from_name(user).ok()??.uid.as_raw())
+    }
+
+    fn user_name(&self, uid: u32) -> String {
+        User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    }
+}
+
+impl Host {
+    /// Says whether `/etc/hosts` has changed since this was last asked.
+    pub fn refresh(&self) -> bool {
+        let version = version("/etc/hosts");
+        self.hosts_file_applied.lock().replace(version) != Some(version)
+    }
+
+    /// What `/etc/hosts` calls an address beyond this machine.
+    pub fn names_of(&self, ip: IpAddr) -> Vec<HostName> {
+        let table = self.hosts_file();
+        let names = table
+            .iter()
+            .take(MAX_PINNED)
+            .filter(|(_, addresses)| addresses.contains(&ip) && !ip.is_loopback());
+        names.map(|(host, _)| host.clone()).collect()
+    }
+
+    pub(super) fn pinned(&self, host: &HostName) -> Option<Vec<IpAddr>> {
+        self.hosts_file().get(host).cloned()
+    }
+
+    pub(super) fn is_named(&self, host: &HostName) -> bool {
+        nix::unistd::gethostname().is_ok_and(|own| own.eq_ignore_ascii_case(host.as_str()))
+    }
+
+    /// The name less the longest search domain that it ends in, and the `ndots` that clients go by.
+    pub(super) fn without_search_domain(&self, host: &HostName) -> (Option<HostName>, usize) {
+        let ResolvConf { search, ndots, .. } = &self.upstream().config;
+        let stems =
+            search.iter().filter_map(|domain| host.as_str().strip_suffix(domain.as_str())?.strip_suffix('.'));
+        (stems.min_by_key(|stem| stem.len()).and_then(|stem| HostName::parse(stem).ok()), *ndots)
+    }
+
+    pub(super) async fn ask(&self, host: &HostName, kind: RecordType, _: Admitted) -> Answer {
+        self.upstream().ask(host, kind).await
+    }
+
+    fn upstream(&self) -> Arc<Upstream> {
+        self.upstream.get("/etc/resolv.conf", |text| {
+            let hostname = nix::unistd::gethostname().unwrap_or_default();
+            Upstream::new(ResolvConf::parse(text, &hostname.to_string_lossy()))
+        })
+    }
+
+    fn hosts_file(&self) -> Arc<BTreeMap<HostName, Vec<IpAddr>>> {
+        self.hosts_file.get("/etc/hosts", parse_hosts)
+    }
+}
+
+/// Connecting a UDP socket looks for a route and sends nothing.
+pub(super) fn has_route_to(ip: IpAddr) -> bool {
+    UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect((ip, 9))).is_ok()
+}
+
+fn parse_hosts(text: &str) -> BTreeMap<HostName, Vec<IpAddr>> {
+    let mut table: BTreeMap<HostName, Vec<IpAddr>> = BTreeMap::new();
+    for line in text.lines() {
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+        let Some(ip) = words.next().and_then(|word| word.parse::<IpAddr>().ok()) else { continue };
+        for host in
+            words.filter_map(|word| HostName::parse(word).ok()).filter(|host| host.as_str() != "localhost")
+        {
+            // The unspecified address is how such a file blocks a name.
+            table.entry(host).or_default().extend((!ip.is_unspecified()).then_some(ip.to_canonical()));
+        }
+    }
+    table
+}
+
+type Version = Option<(u64, u64, i64, i64)>;
+
+fn version(path: &str) -> Version {
+    std::fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+/// What a file holds, read again whenever it has changed.
+struct Followed<T>(Mutex<Option<(Version, Arc<T>)>>);
+
+impl<T> Followed<T> {
+    fn get(&self, path: &str, parse: impl FnOnce(&str) -> T) -> Arc<T> {
+        let (version, mut kept) = (version(path), self.0.lock());
+        if let Some((_, value)) = kept.as_ref().filter(|(seen, _)| *seen == version) {
+            return value.clone();
+        }
+        let bytes = std::fs::read(path);
+        let value = Arc::new(parse(&String::from_utf8_lossy(bytes.as_deref().unwrap_or_default())));
+        // A file that is there but cannot be read, for want of descriptors, is tried again.
+        *kept = (bytes.is_ok() || version.is_none()).then(|| (version, value.clone()));
+        value
+    }
+}
+
+impl<T> Default for Followed<T> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_file_is_read_as_the_c_library_reads_it() {
+        let table = parse_hosts(
+            "127.0.0.1 localhost\r\n10.0.0.5\tDB.example db # old: x\nnonsense a\n0.0.0.0 ads.example\n",
+        );
+        let listed: Vec<_> = table.iter().map(|(host, addresses)| format!("{host} {addresses:?}")).collect();
+        assert_eq!(listed, ["ads.example []", "db [10.0.0.5]", "db.example [10.0.0.5]"]);
+    }
+}

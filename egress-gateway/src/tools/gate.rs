@@ -1,0 +1,250 @@
+//! A tool call goes in; the arguments that the tool must receive, or a refusal, come out.
+
+use std::sync::Arc;
+
+use egress_content::sanitize::Removal;
+use egress_content::scan::{Kind, Part};
+use egress_content::tools::{Address, ArgumentPath, ExactJson, HostCheck, Schema, find_urls};
+use egress_policy::{Action, Check, Decision, HostName, Reason, Tool};
+use egress_session::{NotAdmitted, Rules, Session};
+use egress_system::clock::now;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::bind::{self, Wanted};
+use super::servers::Server;
+use super::state::Tools;
+use super::{malformed, output, quotable};
+use crate::inspect::{Inspector, Objection, QUICK_BYTES, Source, max_payload};
+use crate::rego::Question;
+use crate::snapshot::Snapshot;
+
+/// The member of an MCP request's `params` that holds the client's answers to the server's questions.
+pub(super) const ANSWERS: &str = "inputResponses";
+
+/// Judges by the policy as it was when the gate was made, so make one for each message.
+pub(crate) struct Gate<'a> {
+    pub(super) tools: &'a Tools,
+    session: &'a Session,
+    pub(super) rules: Arc<Rules>,
+    pub(super) server: Server<'a>,
+    inspector: Arc<Inspector>,
+    /// Who is calling and, over HTTP, with which request.
+    pub(super) caller: Decision,
+}
+
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(super) tool: String,
+    /// Always an object.
+    pub(super) arguments: ExactJson,
+}
+
+/// A verdict on a call that has yet to meet the budget and the log.
+pub(crate) struct Ruling {
+    pub(crate) attempt: Decision,
+    /// It refuses the call, unless the agent is observed.
+    pub(crate) objection: Option<Objection>,
+}
+
+/// A call that passed the checks, and what was done to it.
+struct Rewritten {
+    arguments: ExactJson,
+    /// A bound argument for which the caller gave another value.
+    overruled: Option<Objection>,
+    removals: Vec<Removal>,
+}
+
+impl Call {
+    pub(super) fn new(tool: Option<&Value>, arguments: Option<ExactJson>) -> Result<Call, Objection> {
+        let tool =
+            tool.and_then(Value::as_str).ok_or_else(|| malformed("the tool's name must be a string"))?;
+        match arguments.filter(|arguments| !arguments.value.is_null()) {
+            None => Ok(Call { tool: tool.into(), arguments: serde_json::json!({}).into() }),
+            Some(arguments) if arguments.value.is_object() => Ok(Call { tool: tool.into(), arguments }),
+            Some(_) => Err(malformed("`arguments` must be an object")),
+        }
+    }
+}
+
+impl<'a> Gate<'a> {
+    pub(crate) fn new(tools: &'a Tools, server: Server<'a>, caller: Decision) -> Self {
+        let Snapshot { rules, inspector, .. } = tools.in_force.snapshot();
+        let caller = Decision { event: Action::Tool, check: Check::Payload, ..caller };
+        Self { tools, session: &tools.in_force.session, rules, server, inspector, caller }
+    }
+
+    /// Judges the call, and leaves in it the arguments to send. Observe mode only adds missing bound ones.
+    /// `params` are those of an MCP `tools/call`, or null.
+    pub(super) fn judge(&self, call: &mut Call, schema: Option<&Schema>, params: &Value) -> Ruling {
+        let sent = call.arguments.to_string();
+        let mut attempt = Decision { tool: Some(quotable(&call.tool)), ..self.caller.clone() };
+        attempt.bytes.get_or_insert(sent.len() as u64);
+        attempt.payload_sha256.get_or_insert_with(|| hex::encode(Sha256::digest(&sent)));
+
+        let objection = match self.rewrite(call, schema, params) {
+            Ok(Rewritten { overruled, removals, .. }) if self.rules.observes() => {
+                overruled.or(output::unmade(&removals))
+            }
+            Ok(Rewritten { arguments, overruled, removals }) => {
+                call.arguments = arguments;
+                overruled.into_iter().for_each(|objection| drop(self.deny(attempt.clone(), objection)));
+                output::record(self.session, &self.rules, &attempt, &removals);
+                None
+            }
+            Err(objection) => Some(objection),
+        };
+        if let Some(tool) = self.rules.agent.tools().get(&call.tool).filter(|_| self.rules.observes()) {
+            // If there is no value, that is the objection already, or there was an earlier one.
+            let _ = self.fill(tool, &mut call.arguments);
+        }
+        Ruling { attempt, objection }
+    }
+
+    /// Judges a client's answers to a server's questions that come apart from a call, as if they came in `call`.
+    pub(super) fn judge_answers(&self, call: Option<&Call>, params: &Value) -> Result<(), Objection> {
+        let tool = call.and_then(|call| self.rules.agent.tools().get(&call.tool));
+        self.scan(tool, &params[ANSWERS].to_string())?;
+        self.ask_rego(call.map(|call| (call.tool.as_str(), &call.arguments)), params)
+    }
+
+    /// Spends the budget and writes the record. `Ok` has the objection that observe mode set aside, and `None`
+    /// says that the rules are stale, so that a new gate has to judge the call.
+    pub(super) fn settle(
+        &self,
+        Ruling { mut attempt, objection }: Ruling,
+    ) -> Option<Result<Option<Objection>, Objection>> {
+        let observed = match self.rules.enforce(objection.map_or(Ok(()), Err)) {
+            Ok(observed) => observed,
+            Err(objection) => return Some(Err(self.deny(attempt, objection))),
+        };
+        attempt.detail = observed.as_ref().and_then(|objection| objection.detail.clone());
+        let refusal = observed.as_ref().map(|objection| &objection.refusal);
+        Some(match self.session.verdicts.admit(&self.rules, attempt, refusal) {
+            Ok(_) => Ok(observed),
+            Err(NotAdmitted::Stale) => return None,
+            Err(NotAdmitted::Refused(Reason::RateLimited)) => Err(Objection::new(
+                Reason::RateLimited,
+                format!("try again in {} s", self.session.budget.retry_after()),
+            )),
+            Err(NotAdmitted::Refused(reason)) => Err(egress_policy::Refusal::from(reason).into()),
+        })
+    }
+
+    /// Records the refusal of something that is no readable call. Observe mode does not pass it.
+    pub(crate) fn refuse(&self, objection: Objection) -> Objection {
+        self.deny(self.caller.clone(), objection)
+    }
+
+    /// Notes what the JSON of a tool's result shows. After an objection the agent must not get it.
+    pub(super) fn shown(&self, tool: &str, json: &[u8]) -> Result<(), Objection> {
+        let noted = self.inspector.note(Source::Tool(tool), json);
+        noted.map_err(|error| Objection::new(Reason::Uninspectable, format!("the result: {error}")))
+    }
+
+    /// Keeps the fields that `bind` wants. A result without one takes the place of an earlier result too.
+    pub(super) fn remember(&self, tool: &str, wanted: &[Wanted], result: &ExactJson) {
+        for Wanted { field, key } in wanted {
+            self.tools.memory.keep_field(self.server, tool, *key, bind::field_of(result, field));
+        }
+    }
+
+    /// Searches text that goes to `tool`, whose `may_carry` applies.
+    pub(super) fn scan(&self, tool: Option<&Tool>, text: &str) -> Result<(), Objection> {
+        let (may_carry, limits) = (tool.map_or(&[][..], |tool| &tool.may_carry), self.rules.agent.scan());
+        let (part, quick) = (Part::Message(text.as_bytes()), QUICK_BYTES.min(max_payload(limits)));
+        match self.inspector.scan_within(part, may_carry, limits, quick) {
+            // Short arguments can decompress to many megabytes, and then must not hold up the network's threads.
+            Err(objection) if objection.finding.as_deref() == Some(&Kind::DecodedTooLarge) => {
+                tokio::task::block_in_place(|| self.inspector.scan(part, may_carry, limits))
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn rewrite(&self, call: &Call, schema: Option<&Schema>, params: &Value) -> Result<Rewritten, Objection> {
+        let unlisted = || egress_policy::Refusal::from(Reason::ToolNotAllowed);
+        let tool = self.rules.agent.tools().get(&call.tool).ok_or_else(unlisted)?;
+        // Bound values are the operator's choice, so the checks are on the rest.
+        let mut arguments = call.arguments.clone();
+        let chosen = bind::take(tool, &mut arguments);
+        no_urls(Some(tool), &arguments.value, schema)?;
+        self.scan(Some(tool), &arguments.searchable())?;
+        if let Some(answers) = params.get(ANSWERS) {
+            self.scan(Some(tool), &answers.to_string()).map_err(|objection| objection.within(ANSWERS))?;
+        }
+        let removals = output::clean(&mut arguments.value, &tool.sanitize, self.rules.agent.output())?;
+        if !removals.is_empty() {
+            // A removal may have joined the halves of a secret.
+            self.scan(Some(tool), &arguments.searchable())?;
+        }
+        let bound = self.fill(tool, &mut arguments)?;
+        let overruled =
+            chosen.iter().find(|(name, value)| !value.is_null() && bound.get(name) != Some(value));
+        let overruled = overruled.map(|(name, _)| Objection::new(Reason::BoundArgument, format!("`{name}`")));
+        self.ask_rego(Some((&call.tool, &arguments)), params)?;
+        Ok(Rewritten { arguments, overruled, removals })
+    }
+
+    fn ask_rego(&self, call: Option<(&str, &ExactJson)>, params: &Value) -> Result<(), Objection> {
+        let Some(rego) = self.inspector.rego() else { return Ok(()) };
+        let (tool, arguments) = call.unzip();
+        let body = match (arguments, params.get(ANSWERS)) {
+            (Some(arguments), None) => arguments.searchable(),
+            (_, answers) => with_answers(arguments, answers).searchable(),
+        };
+        let others = params.as_object().map(|params| {
+            let others = params.iter().filter(|(key, _)| !["name", "arguments"].contains(&key.as_str()));
+            others.map(|(key, value)| (key, value.clone())).collect::<Value>()
+        });
+        let question = Question {
+            tool,
+            arguments: arguments.map(|arguments| &arguments.value),
+            params: others.as_ref(),
+            ..Question::about(&self.caller, &body)
+        };
+        rego.ask(question, &self.session.identity().id, self.session.budget.account.usage(), now())
+    }
+
+    fn fill<'t>(&self, tool: &'t Tool, arguments: &mut ExactJson) -> Result<bind::Filled<'t>, Objection> {
+        let recall = |from: &str, slot| self.tools.memory.field(self.server, from, slot);
+        bind::fill(tool, arguments, &self.tools.context, recall)
+    }
+
+    fn deny(&self, attempt: Decision, objection: Objection) -> Objection {
+        self.session.verdicts.deny(
+            &self.rules,
+            Decision { detail: objection.detail.clone(), ..attempt },
+            objection.refusal.clone(),
+        );
+        objection
+    }
+}
+
+/// Refuses URL-shaped parameters, except for the hosts of `tool`'s exception.
+pub(super) fn no_urls(
+    tool: Option<&Tool>,
+    arguments: &Value,
+    schema: Option<&Schema>,
+) -> Result<(), Objection> {
+    let hosts = tool.map_or(&[][..], |tool| tool.url_hosts(now()));
+    let listed = |_: &ArgumentPath, to: &Address| {
+        matches!(to.port, 80 | 443)
+            && HostName::parse(&to.host).is_ok_and(|host| hosts.iter().any(|pattern| pattern.matches(&host)))
+    };
+    let found = find_urls(arguments, schema, (!hosts.is_empty()).then_some(&listed as HostCheck<'_>))
+        .map_err(|error| Objection::new(Reason::Uninspectable, quotable(&error.to_string())))?;
+    found.first().map_or(Ok(()), |url| Err(Objection::new(Reason::UrlParameter, quotable(&url.to_string()))))
+}
+
+/// The answers go beside the arguments, so that a policy which searches the body finds them, and one which
+/// unmarshals it still finds each argument in its place.
+fn with_answers(arguments: Option<&ExactJson>, answers: Option<&Value>) -> ExactJson {
+    let mut body = arguments.cloned().unwrap_or_default();
+    let answers = answers.cloned().unwrap_or_default();
+    body.value[ANSWERS] = match body.value.get(ANSWERS) {
+        Some(argument) => serde_json::json!([argument, answers]),
+        None => answers,
+    };
+    body
+}

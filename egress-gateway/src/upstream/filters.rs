@@ -1,0 +1,233 @@
+//! What a server sends is searched for two things: the rule's credential, which is masked, and the values
+//! of `shown_by` classes, which are noted before the agent can read them.
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use egress_content::scan::{Decoder, Redactor};
+use egress_policy::HostName;
+use http::{HeaderMap, HeaderValue};
+
+use super::reply::Filter;
+use crate::check::request::Case;
+use crate::codec::envelope::{Message, Splitter};
+use crate::codec::protobuf;
+use crate::inspect::{Inspector, Key, Notes, Source};
+use crate::resources::memory::{Charge, out_of_memory};
+use crate::resources::quotas::{Buffer, Room};
+
+/// The most that one piece of a body, or one message, may be once decompressed.
+pub(crate) const MAX_WATCHED: usize = 64 << 20;
+/// The most memory that a piece waits for on the guess that it is compressed as tightly as gzip can.
+const MAX_GUESS: usize = 32 << 20;
+const GZIP_RATIO: usize = 1032;
+/// The most memory that noting takes for one compressed file.
+const MAX_FILE_WINDOW: usize = 9 << 20;
+
+pub(crate) struct Watch {
+    key: Option<Arc<Key>>,
+    /// Only if some class is shown by the host.
+    shown: Option<(Arc<Inspector>, HostName)>,
+}
+
+/// Watches a body as it streams.
+pub(crate) struct Watched {
+    watch: Watch,
+    redactor: Option<Redactor>,
+    notes: Option<Notes>,
+    history: History,
+    /// For the compressed files that the notes have open.
+    files: Charge,
+}
+
+/// Undoes a body's `Content-Encoding`.
+pub(crate) struct Decode {
+    decoder: Decoder,
+    plain: Buffer,
+    history: History,
+}
+
+/// The memory in which decompressors keep their latest output. It is charged when the first byte comes.
+struct History {
+    bytes: usize,
+    charge: Charge,
+}
+
+/// Watches gRPC messages, and passes each on decompressed.
+pub(crate) struct Messages {
+    watch: Watch,
+    room: Arc<Room>,
+    splitter: Splitter,
+    passed: Buffer,
+}
+
+impl Watch {
+    /// `None` if there is nothing to look for.
+    pub(crate) fn of(case: &Case) -> Option<Watch> {
+        let Case { inspector, link, key, .. } = case;
+        let shown =
+            inspector.watches(Source::Host(&link.host)).then(|| (inspector.clone(), link.host.clone()));
+        (key.is_some() || shown.is_some()).then(|| Watch { key: key.clone(), shown })
+    }
+
+    pub(crate) fn is_echo(&self, bytes: &[u8]) -> bool {
+        *self.redact(bytes) != *bytes
+    }
+
+    /// Watches something that has arrived in full.
+    pub(crate) fn whole<'a>(&self, bytes: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+        self.note(bytes).map(|()| self.redact(bytes))
+    }
+
+    /// Watches headers or trailers.
+    pub(crate) fn fields(&self, fields: &mut HeaderMap) -> io::Result<()> {
+        for value in fields.values_mut() {
+            if let Cow::Owned(masked) = self.redact(value.as_bytes()) {
+                *value = masked.try_into().map_err(io::Error::other)?;
+            }
+        }
+        if self.shown.is_none() {
+            return Ok(());
+        }
+        self.note(&fields.values().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b'\n'))
+    }
+
+    /// With a credential to mask, the body must come with no coding.
+    pub(crate) fn body(self, room: &Room, codings: Option<&str>) -> io::Result<Watched> {
+        let notes = self.shown.as_ref().map(|(inspector, host)| inspector.notes(Source::Host(host), codings));
+        let redactor = self.key.as_ref().map(|key| key.echoes.redactor());
+        Ok(Watched {
+            notes: notes.transpose()?.flatten(),
+            redactor,
+            history: History::of(room, codings),
+            files: room.payloads.charge(),
+            watch: self,
+        })
+    }
+
+    fn redact<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        self.key.as_ref().map_or(bytes.into(), |key| key.echoes.redact(bytes))
+    }
+
+    fn note(&self, bytes: &[u8]) -> io::Result<()> {
+        self.shown.as_ref().map_or(Ok(()), |(inspector, host)| inspector.note(Source::Host(host), bytes))
+    }
+}
+
+impl Filter for Watched {
+    fn feed(&mut self, chunk: Bytes) -> io::Result<Bytes> {
+        self.history.charge()?;
+        if let Some(notes) = &mut self.notes {
+            notes.feed(&chunk)?;
+            if !self.files.try_grow_to(notes.memory(), 0) {
+                return Err(out_of_memory().into());
+            }
+        }
+        Ok(match self.redactor.as_mut().map(|redactor| redactor.feed(&chunk)) {
+            Some(Cow::Owned(masked)) => masked.into(),
+            Some(Cow::Borrowed(clear)) => chunk.slice_ref(clear),
+            None => chunk,
+        })
+    }
+
+    fn finish(&mut self, trailers: Option<&mut HeaderMap>) -> io::Result<Bytes> {
+        self.notes.iter_mut().try_for_each(Notes::finish)?;
+        trailers.into_iter().try_for_each(|trailers| self.watch.fields(trailers))?;
+        Ok(self.redactor.as_mut().map(Redactor::finish).unwrap_or_default().into())
+    }
+
+    fn is_slow(&self) -> bool {
+        self.notes.is_some()
+    }
+
+    fn memory_needed(&self, incoming: usize) -> usize {
+        let for_files = self.notes.as_ref().map_or(0, |_| (incoming * GZIP_RATIO).min(MAX_FILE_WINDOW));
+        self.history.uncharged() + for_files.saturating_sub(self.files.bytes())
+    }
+}
+
+impl History {
+    fn of(room: &Room, codings: Option<&str>) -> History {
+        let window = |coding: &str| match coding {
+            "br" => 16 << 20,
+            "zstd" => 8 << 20,
+            _ => 64 << 10,
+        };
+        let bytes = codings.map_or(0, |codings| codings.split(',').map(window).sum());
+        History { bytes, charge: room.payloads.charge() }
+    }
+
+    fn uncharged(&self) -> usize {
+        self.bytes - self.charge.bytes()
+    }
+
+    fn charge(&mut self) -> io::Result<()> {
+        if self.charge.try_grow_to(self.bytes, 0) { Ok(()) } else { Err(out_of_memory().into()) }
+    }
+}
+
+impl Decode {
+    pub(crate) fn new(codings: &str, room: &Arc<Room>) -> io::Result<Decode> {
+        let decoder = Decoder::new(Some(codings)).map_err(io::Error::other)?;
+        Ok(Decode { decoder, plain: room.buffer(), history: History::of(room, Some(codings)) })
+    }
+}
+
+impl Filter for Decode {
+    fn feed(&mut self, chunk: Bytes) -> io::Result<Bytes> {
+        self.history.charge()?;
+        let mut kept = Ok(());
+        let keep = |block: &[u8]| kept = kept.clone().and_then(|()| self.plain.push(block));
+        self.decoder.feed(&chunk, MAX_WATCHED, keep).map_err(io::Error::other)?;
+        kept?;
+        Ok(self.plain.take())
+    }
+
+    fn finish(&mut self, _: Option<&mut HeaderMap>) -> io::Result<Bytes> {
+        self.decoder.finish().map(|()| Bytes::new()).map_err(io::Error::other)
+    }
+
+    fn is_slow(&self) -> bool {
+        true
+    }
+
+    fn memory_needed(&self, incoming: usize) -> usize {
+        self.history.uncharged() + (incoming * GZIP_RATIO).min(MAX_GUESS)
+    }
+}
+
+impl Messages {
+    pub(crate) fn new(watch: Watch, room: &Arc<Room>, coding: Option<String>) -> Messages {
+        Messages { watch, room: room.clone(), splitter: Splitter::new(room, coding), passed: room.buffer() }
+    }
+}
+
+impl Filter for Messages {
+    fn feed(&mut self, mut chunk: Bytes) -> io::Result<Bytes> {
+        while let Some(message) = self.splitter.next(&mut chunk, MAX_WATCHED)? {
+            let plain = message.plain(&self.room, MAX_WATCHED)?;
+            protobuf::apart(&plain).map_or(Ok(()), |fields| self.watch.note(&fields))?;
+            self.passed.push(&Message::prefix(plain.len()))?;
+            self.passed.push(&self.watch.whole(&plain)?)?;
+        }
+        Ok(self.passed.take())
+    }
+
+    fn finish(&mut self, trailers: Option<&mut HeaderMap>) -> io::Result<Bytes> {
+        if self.splitter.has_begun() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        trailers.into_iter().try_for_each(|trailers| self.watch.fields(trailers)).map(|()| Bytes::new())
+    }
+
+    fn is_slow(&self) -> bool {
+        true
+    }
+
+    /// The rest of the message that has begun, and the copy of it that is passed on.
+    fn memory_needed(&self, incoming: usize) -> usize {
+        2 * incoming + self.splitter.unfinished().map_or(0, |(total, missing)| total + missing)
+    }
+}

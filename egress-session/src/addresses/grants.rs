@@ -1,0 +1,133 @@
+//! Works out the wall's entries from a sandbox's rules, its claims and its `listen` ports.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use egress_common::{Address, Grant, GrantKey, LISTEN, TCP, UDP, route};
+use egress_policy::{Check, HostName, Listen, Network, Protocol, Source};
+use ipnet::IpNet;
+
+use super::claims::Claims;
+use crate::journal::{AddressSource, Claim};
+use crate::rules::Rules;
+use crate::scope::Scope;
+
+pub(super) const FOR_EVER: u64 = u64::MAX;
+pub(super) const DENY: Grant = Grant { route: route::DENY, expires: FOR_EVER, ends: FOR_EVER };
+
+/// The rules and the time that one writing of entries goes by.
+pub(super) struct Grants<'a> {
+    scope: &'a Scope,
+    pub(super) rules: Arc<Rules>,
+    pub(super) now: u64,
+}
+
+impl<'a> Grants<'a> {
+    pub(super) fn of(scope: &'a Scope) -> Self {
+        Self { scope, rules: scope.rules(), now: scope.services.clock.now() }
+    }
+
+    pub(super) fn still_admits(&self, Claim { host, ip, origin, .. }: &Claim) -> bool {
+        let source =
+            if self.scope.services.machine.is_own(*ip) { Source::DnsOwnAddress } else { Source::Dns };
+        self.rules.agent.lookup(host, self.now).is_ok()
+            && match origin {
+                AddressSource::Dns => self.rules.agent.admit(host, *ip, source, self.now).is_ok(),
+                AddressSource::Proxy => self.rules.is_proxied(Some(host), None),
+                // Those that still hold are added again.
+                AddressSource::HostsFile => false,
+            }
+    }
+
+    /// The host's loopback ports that observe mode lets through. Loopback is never steered wholesale, because
+    /// the sandbox's own servers are there too.
+    pub(super) fn observed_ports(&self) -> Arc<BTreeSet<u16>> {
+        if self.rules.observes() { self.scope.services.machine.listening_ports() } else { Arc::default() }
+    }
+
+    pub(super) fn address_entries(&self, claims: &Claims, ip: IpAddr) -> Vec<(GrantKey, Grant)> {
+        let names: Vec<_> = claims.on(ip).map(|claim| claim.host.clone()).collect();
+        let mut ports: HashMap<(u16, Protocol), u64> = HashMap::new();
+        for claim in claims.on(ip) {
+            for port in self.rules.agent.ports(&claim.host, self.now) {
+                let expires = ports.entry(port).or_default();
+                *expires = claim.expires.max(*expires);
+            }
+        }
+        let entry = |((port, protocol), expires): ((u16, Protocol), u64)| {
+            let permit = self
+                .rules
+                .agent
+                .connect(ip, port, protocol, &names, self.now)
+                .ok()
+                .filter(|permit| permit.observed().is_none())?;
+            let grant = self.grant(permit.check(), permit.host(), ip, permit.until());
+            // The entry hides a range around it, so it must last as long as that does.
+            let in_range = self
+                .rules
+                .agent
+                .connect(ip, port, protocol, &[], self.now)
+                .is_ok_and(|permit| permit.observed().is_none());
+            let expires = if in_range { grant.expires } else { grant.expires.min(expires) };
+            Some((self.key(ip.into(), port, protocol), Grant { expires, ..grant }))
+        };
+        ports.into_iter().filter_map(entry).collect()
+    }
+
+    pub(super) fn fixed_entries(&self, observed_ports: &BTreeSet<u16>) -> HashMap<GrantKey, Grant> {
+        let mut entries = HashMap::new();
+        for ip in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+            let steered = |port: &u16| {
+                (self.key(ip.into(), *port, Protocol::Tcp), Grant { route: route::GATEWAY, ..DENY })
+            };
+            entries.extend(observed_ports.iter().map(steered));
+        }
+        for range in self.rules.agent.ranges(self.now) {
+            let grant =
+                range.verdict.map_or(DENY, |check| self.grant(check, None, range.net.addr(), range.until));
+            entries.insert(self.key(range.net, range.port, range.protocol), grant);
+        }
+        if let Listen::Ports(ports) = self.rules.agent.listen() {
+            let key = |port: &u16| {
+                GrantKey::new(self.scope.identity.kernel_id, Address::default(), 128, *port, LISTEN)
+            };
+            entries.extend(ports.iter().map(|port| (key(port), Grant { route: route::DIRECT, ..DENY })));
+        }
+        let users = self.listen_user_keys();
+        entries.extend(users.into_iter().map(|key| (key, Grant { route: route::DIRECT, ..DENY })));
+        entries
+    }
+
+    fn listen_user_keys(&self) -> Vec<GrantKey> {
+        let (agent, identity) = (&self.rules.agent, &self.scope.identity);
+        if *agent.listen() == Listen::default() {
+            return Vec::new();
+        }
+        let uid_of = |name: &String| name.parse().ok().or_else(|| self.scope.services.machine.uid_of(name));
+        let users: Vec<_> = if agent.listen_users().iter().any(|name| name.eq_ignore_ascii_case("any")) {
+            vec![None]
+        } else {
+            agent.listen_users().iter().filter_map(uid_of).chain([0, identity.uid]).map(Some).collect()
+        };
+        users.into_iter().map(|uid| GrantKey::listen_user(identity.kernel_id, uid)).collect()
+    }
+
+    fn grant(&self, check: Check, host: Option<&HostName>, ip: IpAddr, until: Option<u64>) -> Grant {
+        let direct = check == Check::Address
+            && self.scope.identity.network == Network::Host
+            && !self.rules.is_proxied(host, Some(ip));
+        let clock = &self.scope.services.clock;
+        let ends = until.map_or(FOR_EVER, |until| {
+            let left = i128::from(until) * 1_000_000_000 - clock.time().as_nanosecond();
+            clock.boot_time().saturating_add(left.max(0).try_into().unwrap_or(FOR_EVER))
+        });
+        Grant { route: if direct { route::DIRECT } else { route::GATEWAY }, expires: ends, ends }
+    }
+
+    fn key(&self, net: IpNet, port: u16, protocol: Protocol) -> GrantKey {
+        let bits = 128 - net.max_prefix_len() + net.prefix_len();
+        let protocol = if protocol == Protocol::Tcp { TCP } else { UDP };
+        GrantKey::new(self.scope.identity.kernel_id, net.network().into(), bits, port, protocol)
+    }
+}

@@ -1,0 +1,39 @@
+//! Whether the rules in force still allow a flow that is open.
+
+use egress_policy::{HostName, Listen, Reason};
+
+use crate::journal::Opened;
+use crate::scope::Scope;
+
+/// Why the flow must end, if it must. `names` are those that the sandbox has resolved to its address.
+pub(crate) fn revocation(scope: &Scope, flow: &Opened, names: &[HostName]) -> Option<Reason> {
+    let (rules, now) = (scope.rules(), scope.services.clock.now());
+    let agent = &rules.agent;
+    if let Some(path) = &flow.unix {
+        return (!agent.unix_sockets().contains(path)).then_some(Reason::Revoked);
+    }
+    if flow.inbound {
+        let is_closed = matches!(agent.listen(), Listen::Ports(ports) if !ports.contains(&flow.port));
+        // The kernel's event for a direct flow does not say who connected.
+        let direct_user = || flow.direct.and_then(|(local, peer)| scope.wall.owner(peer, local));
+        let is_unlisted = flow.user.or_else(direct_user).is_some_and(|uid| !scope.admits_user(Some(uid)));
+        return (is_closed || is_unlisted).then_some(Reason::Revoked);
+    }
+    let verdict = match &flow.host {
+        // The name that it presented decides, as long as the address may still be that name's.
+        Some(host) if flow.named => {
+            match agent.connect_name(host, Some(flow.ip), flow.port, flow.protocol, now) {
+                Ok(permit) if !names.contains(host) && permit.observed().is_none() => {
+                    return Some(Reason::Revoked);
+                }
+                verdict => verdict,
+            }
+        }
+        _ => agent.connect(flow.ip, flow.port, flow.protocol, names, now),
+    };
+    match verdict {
+        Ok(permit) => (permit.check() > flow.check).then_some(Reason::Revoked),
+        Err(refusal) if refusal.reason == Reason::Expired => Some(Reason::Expired),
+        Err(_) => Some(Reason::Revoked),
+    }
+}

@@ -1,0 +1,49 @@
+//! What one sandbox may do, has spent and has open. Every verdict is paid for and recorded here.
+//!
+//! ```text
+//! Session ─┬─ Rules      the policy in force, as one snapshot
+//!          ├─ Verdicts   pays for and records each verdict ─▶ Denials, Notices
+//!          ├─ Addresses  what it has resolved ─▶ the wall's grants
+//!          ├─ Flows      what it has open
+//!          └─ Budget ─▶ Account, which the agent's sandboxes share
+//! ```
+//!
+//! The kernel, the log, files and the clock are behind the traits of `ports`, so the tests need none of them.
+//! Locks are taken in this order: addresses, flows, denials, the account's ledger.
+#![forbid(unsafe_code)]
+
+mod account;
+mod addresses;
+mod alert;
+mod attempt;
+mod budget;
+mod denials;
+mod fault;
+mod flows;
+mod follower;
+mod journal;
+mod ledger;
+mod notices;
+mod ports;
+mod rules;
+mod scope;
+mod session;
+#[cfg(test)]
+mod tests;
+mod verdicts;
+
+pub use account::{Account, LedgerStore};
+pub use addresses::Addresses;
+pub use alert::{Alert, Spending};
+pub use attempt::attempt;
+pub use budget::Budget;
+pub use fault::{Fault, Faults};
+pub use flows::{Flow, Flows, HeldConnection};
+pub use journal::{AddressSource, Entry, Journal};
+pub use ledger::{DAY, Ledger, Stop};
+pub use notices::Notices;
+pub use ports::{Advisor, Clock, Machine, Record, Services, Wall};
+pub use rules::{Cut, Rules};
+pub use scope::Identity;
+pub use session::Session;
+pub use verdicts::{Admitted, NotAdmitted, Verdicts};

@@ -1,0 +1,79 @@
+//! What a session needs from outside. The daemon implements these, and the tests do in memory.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::Result;
+use egress_audit::Event;
+use egress_common::{Grant, GrantKey, Sandbox};
+use egress_policy::{Agent, Decision, HostName};
+use jiff::Timestamp;
+
+use crate::alert::Alert;
+use crate::fault::Fault;
+
+/// What all sessions and accounts share.
+#[derive(Clone)]
+pub struct Services {
+    pub record: Arc<dyn Record>,
+    pub clock: Arc<dyn Clock>,
+    pub machine: Arc<dyn Machine>,
+}
+
+/// The kernel's wall around one sandbox.
+pub trait Wall: Send + Sync {
+    /// The settings and counters that it shares with the kernel programs.
+    fn slot(&self) -> &Sandbox;
+    fn set_grant(&self, key: &GrantKey, grant: &Grant) -> io::Result<()>;
+    fn remove_grant(&self, key: &GrantKey);
+    fn has_grant(&self, key: &GrantKey) -> bool;
+    /// Pauses or resumes its processes.
+    fn pause(&self, paused: bool) -> Result<()>;
+    /// Gives the sandbox's end of a TCP connection an error.
+    fn abort(&self, local: SocketAddr, peer: SocketAddr);
+    /// The uid of the socket at `local` that is connected to `peer`.
+    fn owner(&self, local: SocketAddr, peer: SocketAddr) -> Option<u32>;
+}
+
+/// The audit log, the alerts and the metrics.
+pub trait Record: Send + Sync {
+    /// Records something that is about to happen, and must not if this fails. Returns its `seq`.
+    fn write(&self, event: &Event) -> io::Result<u64>;
+    /// Records something that has happened, now or as soon as there is room.
+    fn write_or_keep(&self, event: Event);
+    /// Lets `act` write even on a full disk, and wait for that disk.
+    fn with_reserve(&self, act: &mut dyn FnMut());
+    fn count(&self, decision: &Decision);
+    fn alert(&self, alert: Alert);
+    fn fault(&self, fault: Fault);
+}
+
+pub trait Clock: Send + Sync {
+    fn time(&self) -> Timestamp;
+    /// The kernel programs' clock, in nanoseconds.
+    fn boot_time(&self) -> u64;
+
+    /// Unix seconds, which is how the policy is told the time.
+    fn now(&self) -> u64 {
+        self.time().as_second().try_into().unwrap_or(0)
+    }
+}
+
+/// The host that the sandboxes run on.
+pub trait Machine: Send + Sync {
+    /// The entries of `/etc/hosts` that the agent may use.
+    fn pinned_for(&self, agent: &Agent) -> Vec<(HostName, IpAddr)>;
+    fn is_own(&self, ip: IpAddr) -> bool;
+    /// The TCP ports on which it listens.
+    fn listening_ports(&self) -> Arc<BTreeSet<u16>>;
+    fn uid_of(&self, user: &str) -> Option<u32>;
+    fn user_name(&self, uid: u32) -> String;
+}
+
+/// Knows how the sandbox was started, and so how its user could allow what was denied.
+pub trait Advisor: Send + Sync {
+    /// Fills in the `advice` of a denial that has a suggestion.
+    fn advise(&self, denial: &mut Decision, policy_has_proxy: bool);
+}

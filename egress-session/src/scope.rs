@@ -1,0 +1,72 @@
+//! What every part of a session is given: whose it is, the rules in force, and the ports.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use egress_common::{GrantKey, Sandbox, UNKNOWN_USER};
+use egress_policy::Network;
+use parking_lot::RwLock;
+
+use crate::ports::{Services, Wall};
+use crate::rules::Rules;
+
+/// What is fixed when a sandbox starts.
+pub struct Identity {
+    /// Its `session` in records.
+    pub id: String,
+    pub agent: String,
+    /// Of its command.
+    pub uid: u32,
+    pub kernel_id: u32,
+    pub network: Network,
+    pub started: jiff::Timestamp,
+}
+
+pub(crate) struct Scope {
+    pub(crate) identity: Identity,
+    pub(crate) services: Services,
+    pub(crate) wall: Arc<dyn Wall>,
+    rules: RwLock<Arc<Rules>>,
+}
+
+impl Scope {
+    pub(crate) fn new(
+        identity: Identity,
+        services: Services,
+        wall: Arc<dyn Wall>,
+        rules: Arc<Rules>,
+    ) -> Self {
+        Self { identity, services, wall, rules: rules.into() }
+    }
+
+    pub(crate) fn rules(&self) -> Arc<Rules> {
+        self.rules.read().clone()
+    }
+
+    pub(crate) fn replace_rules(&self, rules: Arc<Rules>) {
+        std::mem::replace(&mut *self.rules.write(), rules).retire();
+    }
+
+    pub(crate) fn slot(&self) -> &Sandbox {
+        self.wall.slot()
+    }
+
+    /// After a sandbox's end, its slot may be another's.
+    pub(crate) fn owns_slot(&self) -> bool {
+        self.slot().id.load(SeqCst) == u64::from(self.identity.kernel_id)
+    }
+
+    /// Whether a user of the host may connect to the `listen` ports. The wall holds the answer, for the kernel
+    /// programs and the gateway alike. `None` is a user who cannot be told, whom only `listen_users: any` admits.
+    pub(crate) fn admits_user(&self, uid: Option<u32>) -> bool {
+        self.wall
+            .has_grant(&GrantKey::listen_user(self.identity.kernel_id, Some(uid.unwrap_or(UNKNOWN_USER))))
+    }
+
+    /// Says whether that is a change.
+    pub(crate) fn set_flag(&self, flag: u64, on: bool) -> bool {
+        let flags = &self.slot().flags;
+        let old = if on { flags.fetch_or(flag, SeqCst) } else { flags.fetch_and(!flag, SeqCst) };
+        (old & flag != 0) != on
+    }
+}

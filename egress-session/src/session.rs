@@ -1,0 +1,285 @@
+//! Puts a session's parts together, and does what takes more than one of them: opening flows, and changing rules.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use egress_common::{GrantKey, flag};
+use egress_policy::{Action, Check, Decision, HostName, Listen, Permit, Reason, Refusal};
+
+use crate::account::{Account, Member};
+use crate::addresses::Addresses;
+use crate::budget::Budget;
+use crate::flows::{Flow, Flows, HeldConnection, Live, revocation};
+use crate::follower::Follower;
+use crate::journal::{Entry, Journal, Opened};
+use crate::ledger::Stop;
+use crate::notices::Notices;
+use crate::ports::{Advisor, Wall};
+use crate::rules::Rules;
+use crate::scope::{Identity, Scope};
+use crate::verdicts::{Admitted, NotAdmitted, Verdicts};
+
+pub struct Session {
+    pub addresses: Addresses,
+    pub budget: Budget,
+    pub flows: Arc<Flows>,
+    pub notices: Arc<Notices>,
+    pub verdicts: Verdicts,
+    follower: Arc<Follower>,
+    journal: Arc<dyn Journal>,
+    scope: Arc<Scope>,
+}
+
+impl Session {
+    pub fn new(
+        identity: Identity,
+        rules: Arc<Rules>,
+        account: Arc<Account>,
+        wall: Arc<dyn Wall>,
+        journal: Arc<dyn Journal>,
+        advisor: Box<dyn Advisor>,
+    ) -> Self {
+        let scope = Arc::new(Scope::new(identity, account.services.clone(), wall, rules));
+        let (budget, notices) = (Budget { account, scope: scope.clone() }, Arc::<Notices>::default());
+        let flows = Arc::new(Flows::new(budget.clone(), journal.clone()));
+        let follower = Follower {
+            scope: scope.clone(),
+            flows: flows.clone(),
+            notices: notices.clone(),
+            fault: None.into(),
+        };
+        Self {
+            addresses: Addresses::new(scope.clone(), flows.clone(), journal.clone()),
+            verdicts: Verdicts::new(budget.clone(), notices.clone(), advisor),
+            follower: follower.into(),
+            budget,
+            flows,
+            notices,
+            journal,
+            scope,
+        }
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.scope.identity
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.scope.rules()
+    }
+
+    /// Records a refusal that no rule has made, such as that of a limit.
+    pub fn deny(&self, attempt: Decision, refusal: Refusal) -> Decision {
+        self.verdicts.deny(&self.rules(), attempt, refusal)
+    }
+
+    /// Admits something that lasts, and can be revoked.
+    pub fn open(
+        &self,
+        by: &Rules,
+        attempt: Decision,
+        permit: &Permit,
+        observed: Option<&Refusal>,
+    ) -> Result<Flow, NotAdmitted> {
+        let opened = self.opened(&attempt, permit.host().cloned(), permit.check());
+        let rule = attempt.rule.clone().or_else(|| permit.rule().map(str::to_owned));
+        let opens_flow = attempt.event != Action::Connect;
+        let attempt = Decision { rule, check: permit.check(), opens_flow, ..attempt };
+        Ok(self.carry(opened, self.verdicts.admit(by, attempt, observed)?))
+    }
+
+    /// Admits one inspected request. Its connection is listed and can be revoked, so the request is spared the
+    /// cost of the table and the journal.
+    pub fn open_request(
+        &self,
+        by: &Rules,
+        attempt: Decision,
+        permit: &Permit,
+        observed: Option<&Refusal>,
+    ) -> Result<Flow, NotAdmitted> {
+        let opened = self.opened(&attempt, permit.host().cloned(), permit.check());
+        let admitted = self.verdicts.admit(by, Decision { opens_flow: true, ..attempt }, observed)?;
+        Ok(Flow::unlisted(self.flows.clone(), Opened { seq: Some(admitted.seq), ..opened }, admitted))
+    }
+
+    /// Lists a connection that spends no call and has no record, because each of its requests does.
+    pub fn hold(&self, attempt: Decision, permit: &Permit) -> Result<HeldConnection, Reason> {
+        let opened = self.opened(&attempt, permit.host().cloned(), permit.check());
+        self.budget.check_not_stopped().inspect_err(|reason| drop(self.deny(attempt, (*reason).into())))?;
+        let live = self.enter(Opened { key: self.flows.next_carried_key(), ..opened });
+        Ok(HeldConnection { flows: self.flows.clone(), live })
+    }
+
+    /// Whether a user of the host may connect to a `listen` port. A refusal is then on record, and may have had
+    /// to wait for the user's name.
+    pub fn check_user(&self, attempt: &Decision, uid: Option<u32>) -> bool {
+        let is_admitted = self.scope.admits_user(uid);
+        if !is_admitted {
+            self.deny_user(attempt.clone(), uid);
+        }
+        is_admitted
+    }
+
+    pub fn deny_user(&self, attempt: Decision, uid: Option<u32>) {
+        let name = uid.map(|uid| self.scope.services.machine.user_name(uid));
+        let detail = Some(name.unwrap_or_else(|| "the user cannot be told".into()));
+        self.deny(Decision { detail, rule: None, ..attempt }, Reason::ListenUserNotAllowed.into());
+    }
+
+    /// Admits a connection from the host to a `listen` port.
+    pub fn open_inbound(&self, attempt: Decision, user: Option<u32>) -> Result<Flow, Reason> {
+        let opened = Opened { user, ..self.opened(&attempt, None, Check::Address) };
+        let admitted = self.by_current_rules(|by| self.verdicts.admit(by, attempt.clone(), None))?;
+        Ok(self.carry(opened, admitted))
+    }
+
+    /// Judges and admits a flow to the Unix socket at `path`, which the wrapper's relay carries.
+    pub fn open_unix(&self, path: &Path, pid: Option<u32>, process: Option<String>) -> Result<Flow, Reason> {
+        let rule = Some(format!("unix:{}", path.display()));
+        let attempt =
+            Decision { pid, process, detail: Some(path.display().to_string()), ..Decision::default() };
+        let admitted = self.by_current_rules(|by| {
+            if by.agent.unix_sockets().iter().any(|listed| listed == path) {
+                return self.verdicts.admit(by, Decision { rule: rule.clone(), ..attempt.clone() }, None);
+            }
+            self.verdicts.deny(
+                by,
+                attempt.clone(),
+                Refusal { suggestion: rule.clone(), ..Reason::UnixSocket.into() },
+            );
+            Err(NotAdmitted::Refused(Reason::UnixSocket))
+        })?;
+        Ok(self.carry(
+            Opened { unix: Some(path.into()), ..self.opened(&attempt, None, Check::Address) },
+            admitted,
+        ))
+    }
+
+    /// Records a flow that the kernel has let out. Says whether its event may leave the ring.
+    pub fn open_direct(
+        &self,
+        key: u64,
+        attempt: Decision,
+        ends: (SocketAddr, SocketAddr),
+        may_wait: bool,
+    ) -> bool {
+        // A daemon that was killed may have got this far with it.
+        if self.flows.contains(key) {
+            return true;
+        }
+        let host = attempt.host.as_deref().and_then(|host| HostName::parse(host).ok());
+        let opened = Opened { key, direct: Some(ends), ..self.opened(&attempt, host, Check::Address) };
+        let Some(seq) = self.verdicts.record_direct(attempt, may_wait) else { return may_wait };
+        self.enter(Opened { seq: Some(seq), ..opened });
+        true
+    }
+
+    /// Runs `judge` on the rules in force, and again if they are replaced before it is admitted.
+    pub fn by_current_rules<T>(
+        &self,
+        mut judge: impl FnMut(&Rules) -> Result<T, NotAdmitted>,
+    ) -> Result<T, Reason> {
+        loop {
+            match judge(&self.rules()) {
+                Ok(admitted) => return Ok(admitted),
+                Err(NotAdmitted::Refused(reason)) => return Err(reason),
+                Err(NotAdmitted::Stale) => {}
+            }
+        }
+    }
+
+    /// From now on only `rules` admit anything. Follow it with [`Session::apply_rules`].
+    pub fn replace_rules(&self, rules: Arc<Rules>) {
+        self.scope.replace_rules(rules);
+    }
+
+    /// Makes the wall follow the rules, and ends the flows that they no longer allow.
+    pub fn apply_rules(&self) -> Result<()> {
+        let rules = self.rules();
+        self.budget.write_limits();
+        self.scope.set_flag(flag::STEER_ALL, rules.observes());
+        self.scope.set_flag(flag::LISTEN_ANY, *rules.agent.listen() == Listen::Auto);
+        let written = self.addresses.rewrite_grants();
+        self.flows.all().iter().for_each(|live| self.end_if_revoked(live));
+        written
+    }
+
+    /// Restores the claims and flows of the last daemon's journal. `held` is what that daemon left in the wall.
+    pub fn adopt(&self, held: Vec<GrantKey>) {
+        let (mut claims, mut flows) = (Vec::new(), BTreeMap::new());
+        for entry in self.journal.read() {
+            match entry {
+                Entry::Claim(claim) => claims.push(claim),
+                Entry::Open(flow) => drop(flows.insert(flow.key, flow)),
+                Entry::Close(key) => drop(flows.remove(&key)),
+            }
+        }
+        self.addresses.adopt(claims, held, |ip| flows.values().any(|flow| flow.ip == ip));
+        flows.into_values().for_each(|flow| self.flows.adopt(flow));
+    }
+
+    /// From now on its processes and flows follow the agent's stops and thaws.
+    pub fn follow_account(&self) -> Result<()> {
+        let account = &self.budget.account;
+        account.join(&(self.follower.clone() as Arc<dyn Member>));
+        let ledger = account.ledger.lock();
+        if ledger.stop.is_none() {
+            // The last daemon may have died in the middle of a thaw.
+            return self.scope.wall.pause(false);
+        }
+        drop(ledger);
+        account.bring_in_line(&*self.follower);
+        Ok(())
+    }
+
+    /// Why its processes are not paused or running as they should be.
+    pub fn pause_fault(&self) -> Option<String> {
+        self.follower.fault.lock().clone()
+    }
+
+    /// Tries again to pause or resume its processes, if that has failed.
+    pub fn retry_pause(&self) {
+        if self.pause_fault().is_some() {
+            let ledger = self.budget.account.ledger.lock();
+            self.follower.pause(ledger.stop.as_ref().is_some_and(Stop::pauses));
+        }
+    }
+
+    /// While the log is full, nothing new is admitted. Says whether that is a change.
+    pub fn set_log_full(&self, full: bool) -> bool {
+        self.scope.set_flag(flag::LOG_FULL, full)
+    }
+
+    fn opened(&self, attempt: &Decision, host: Option<HostName>, check: Check) -> Opened {
+        Opened::of(attempt, host, check, self.scope.services.clock.boot_time())
+    }
+
+    fn carry(&self, opened: Opened, admitted: Admitted) -> Flow {
+        let live =
+            self.enter(Opened { key: self.flows.next_carried_key(), seq: Some(admitted.seq), ..opened });
+        Flow::listed(self.flows.clone(), live, admitted)
+    }
+
+    /// Lists a new flow, and looks again at what may have changed since its verdict.
+    fn enter(&self, opened: Opened) -> Arc<Live> {
+        let live = self.flows.insert(opened);
+        match self.budget.check_not_stopped() {
+            Err(reason) => self.flows.end(&live, reason),
+            // The first rules make generation 2.
+            Ok(()) if self.scope.slot().generation.load(Relaxed) > 2 => self.end_if_revoked(&live),
+            Ok(()) => {}
+        }
+        live
+    }
+
+    fn end_if_revoked(&self, live: &Live) {
+        if let Some(reason) = revocation(&self.scope, &live.opened, &self.addresses.names_of(live.opened.ip))
+        {
+            self.flows.end(live, reason);
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Sessions on a wall, a log and a clock that are in memory.
+
+mod adoption;
+mod budgets;
+mod revocation;
+mod world;
