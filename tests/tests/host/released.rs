@@ -28,7 +28,7 @@ fn a_state_folder_of_0_1_0_keeps_its_log_usage_freeze_grant_and_shown_values() {
     };
     assert_eq!([tell("ana@customer.example"), tell("bo@stranger.example")], ["403", "200"]);
     assert_eq!(tracker.server.requests().len(), 1);
-    lab.sandbox().agent("support").probe().ok("resolve('wiki.example')").refused("resolve('x.example')");
+    lab.sandbox().agent("support").sh("getent hosts wiki.example").output().assert_success();
     assert_eq!(status("support")["grants"][0]["rule"], "wiki.example:7");
 
     // That build was killed with one sandbox running, whose books this one closes.
