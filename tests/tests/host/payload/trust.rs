@@ -133,6 +133,8 @@ fn roots_that_the_caller_names_for_one_client_are_kept_beside_the_gateways() {
 fn gnutls_trusts_the_gateway_through_p11_kit() {
     let lab = Lab::new();
     let _api = lab.site("api.example");
+    // Debian registers the module in another package than the one that holds it.
+    lab.write("/etc/pkcs11/modules/p11-kit-trust.module", "module: p11-kit-trust.so\ntrust-policy: yes\n");
     // Fedora's module reads a folder of sources. Debian's is built to read this path, whatever is there.
     lab.write("/etc/pki/ca-trust/source/anchors/lab.crt", lab.ca.pem());
     lab.sh(&format!("ln -sf /etc/pki/ca-trust/source {CA_FILE}")).output().assert_success();
@@ -196,25 +198,4 @@ fn a_client_with_a_bare_environment_is_told_that_it_lacks_the_variables() {
     assert!(api.server.requests().is_empty());
     let unused = "openssl s_client -connect api.example:443 </dev/null";
     sandbox(&lab, RULE).sh(unused).output().assert_success().assert_never_says("does not trust");
-}
-
-#[test]
-fn zz_timing() {
-    let lab = Lab::builder().on_disk().build();
-    lab.sh("rm -r /etc/ssl/certs; cp -a /srv/etc/ssl/certs /etc/ssl/certs").output().assert_success();
-    lab.policy("allow: [api.example]");
-    let _daemon = lab.daemon();
-    let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..60 {
-        for (n, sandbox) in [lab.sandbox(), lab.sandbox().allow("api.example")].into_iter().enumerate() {
-            let start = std::time::Instant::now();
-            sandbox.command("true").output().assert_success();
-            times[n].push(start.elapsed());
-        }
-    }
-    for mut t in times {
-        let first = t[0];
-        t.sort();
-        println!("TIMING first {first:?} min {:?} q1 {:?} median {:?}", t[0], t[15], t[30]);
-    }
 }
