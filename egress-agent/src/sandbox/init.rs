@@ -45,6 +45,8 @@ pub(super) enum FromInit {
     Status(i32),
     /// The process group that init leads has had this signal, from the terminal or from inside.
     GroupSignal(i32),
+    /// Init has passed on a `SIGCONT`, which ends every stop that it reported before.
+    Continued,
 }
 
 pub(super) struct Init<'a> {
@@ -160,6 +162,9 @@ impl Init<'_> {
                 }
                 if !(to_group && is_in_group()) {
                     let _ = kill(Pid::from_raw(command), signal);
+                }
+                if signal == Signal::SIGCONT {
+                    self.channel.send(&FromInit::Continued)?;
                 }
             }
         }

@@ -57,6 +57,8 @@ pub(super) struct Supervisor<'a> {
     services: Services,
     report: Report,
     paused: bool,
+    /// How many `SIGCONT`s init has been told to pass on, and has not yet confirmed.
+    unconfirmed_continues: usize,
 }
 
 impl<'a> Supervisor<'a> {
@@ -77,6 +79,7 @@ impl<'a> Supervisor<'a> {
             services,
             report: Report::new(options.quiet),
             paused: false,
+            unconfirmed_continues: 0,
         }
     }
 
@@ -118,7 +121,13 @@ impl<'a> Supervisor<'a> {
             if init {
                 match self.channel.receive()? {
                     FromInit::Status(status) if libc::WIFSTOPPED(status) => {
-                        self.stop(Signal::try_from(libc::WSTOPSIG(status))?)?;
+                        // Otherwise the command is about to go on, and nothing would continue the wrapper.
+                        if self.unconfirmed_continues == 0 {
+                            self.stop(Signal::try_from(libc::WSTOPSIG(status))?)?;
+                        }
+                    }
+                    FromInit::Continued => {
+                        self.unconfirmed_continues = self.unconfirmed_continues.saturating_sub(1)
                     }
                     FromInit::GroupSignal(signal) => self.follow_sandbox(Signal::try_from(signal)?)?,
                     FromInit::Status(status) => return Ok(status),
@@ -171,6 +180,10 @@ impl<'a> Supervisor<'a> {
     /// Acts on a signal that the sandbox's process group has had, and that the whole job would have had unwrapped.
     fn follow_sandbox(&mut self, signal: Signal) -> Result<()> {
         let wants_terminal = BACKGROUND_SIGNALS.contains(&signal);
+        // Once it is continued, the process tries the terminal again.
+        if wants_terminal && self.unconfirmed_continues > 0 {
+            return Ok(());
+        }
         if wants_terminal && self.services.terminal.as_mut().is_some_and(Terminal::lend) {
             self.resume();
             return Ok(());
@@ -181,16 +194,19 @@ impl<'a> Supervisor<'a> {
 
     /// Stops as the command did, and returns once the job goes on.
     fn stop(&mut self, signal: Signal) -> Result<()> {
-        let Some(terminal) = &mut self.services.terminal else {
-            take_default_action(signal);
-            return Ok(());
-        };
+        let continued = SignalFd::with_flags(&SigSet::from(Signal::SIGCONT), SfdFlags::SFD_NONBLOCK)?;
         // While the sandbox had the terminal, a Ctrl-Z did not reach the rest of the job.
-        if terminal.take_back() {
+        if self.services.terminal.as_mut().is_some_and(Terminal::take_back) {
             let _ = killpg(getpgrp(), Signal::SIGTSTP);
         }
-        take_default_action(signal);
-        let continued = SignalFd::with_flags(&SigSet::from(Signal::SIGCONT), SfdFlags::SFD_NONBLOCK)?;
+        // A shell waits only for its own child, such as a script around the wrapper, so it may have continued
+        // the job already. A stop would discard that `SIGCONT`.
+        if poll(&mut [PollFd::new(continued.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? == 0 {
+            take_default_action(signal);
+        }
+        if self.services.terminal.is_none() {
+            return Ok(());
+        }
         // The kernel does not stop a group that no shell is left to continue. Its command would never get the terminal.
         if continued.read_signal()?.is_none() && BACKGROUND_SIGNALS.contains(&signal) {
             self.tell_init(&ToInit::SignalGroup(libc::SIGHUP));
@@ -217,6 +233,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell_init(&mut self, message: &ToInit) {
+        if matches!(message, ToInit::Signal(libc::SIGCONT) | ToInit::SignalGroup(libc::SIGCONT)) {
+            self.unconfirmed_continues += 1;
+        }
         // If init is gone, the next round reads its last word.
         let _ = self.channel.send(message);
     }
