@@ -101,6 +101,24 @@ pub(super) fn replace(descriptor: RawFd, with: &impl AsRawFd) {
     unsafe { libc::dup2(with.as_raw_fd(), descriptor) };
 }
 
+/// A copy of one of the descriptors of the process behind a pidfd.
+pub(super) fn copy_descriptor(process: &OwnedFd, number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes only numbers.
+    let copy =
+        Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })?;
+    Ok(received(copy as RawFd))
+}
+
+/// Has the kernel send `SIGIO` when a folder next gains an entry, or an entry's mode changes, while the folder
+/// is held open. Unlike inotify, this takes nothing from an allowance that the user's other programs share.
+pub(super) fn signal_next_change(folder: &impl AsRawFd) -> io::Result<()> {
+    const DN_CREATE: libc::c_ulong = 0x04;
+    const DN_ATTRIB: libc::c_ulong = 0x20;
+    // SAFETY: the call takes only numbers.
+    Errno::result(unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_NOTIFY, DN_CREATE | DN_ATTRIB) })?;
+    Ok(())
+}
+
 pub(super) fn start_with_mask(command: &mut Command, mask: SigSet) {
     // SAFETY: setting the mask is async-signal-safe.
     unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };

@@ -69,10 +69,10 @@ impl Flow {
 
     async fn send(&self, route: &Route, message: &Message) -> io::Result<()> {
         self.used.notify_one();
-        self.meter.spend(message.bytes.len()).await?;
+        self.meter.spend(message.size()).await?;
         // The first datagram finds the socket unconnected, and so does the first after the server's restart.
         if self.server.send(message).await.is_err() {
-            self.server.socket().connect(&SockAddr::unix(&route.server)?)?;
+            route.connect(&self.server.socket())?;
             self.server.send(message).await?;
         }
         Ok(())
@@ -82,7 +82,7 @@ impl Flow {
         loop {
             tokio::select! {
                 reply = self.server.receive() => if let (Ok(reply), Some(client)) = (reply, &self.sender.0) {
-                    self.meter.tell(&UnixFlow::Received(reply.bytes.len() as u64)).await;
+                    self.meter.tell(&UnixFlow::Received(reply.size())).await;
                     // A client that does not read its replies loses them.
                     let _ = reply.send(proxy.as_fd(), 0, Some(client));
                 },

@@ -7,6 +7,7 @@ use nix::cmsg_space;
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrLike, UnixAddr, UnixCredentials, recvmsg, sendmsg,
 };
+use nix::sys::stat::fstat;
 use socket2::{SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
@@ -19,6 +20,8 @@ const STREAM_STEP: usize = 64 << 10;
 const MAX_DESCRIPTORS: usize = 253;
 /// Room for a packet as large as any sender may make it. The kernel lowers this to its own limit.
 const PACKET_BUFFER: usize = 8 << 20;
+/// How much of a sparse file's holes is counted. An empty file can claim a size that overflows any counter.
+const MAX_HOLES: u64 = 1 << 30;
 
 #[derive(Default)]
 pub(in crate::sandbox) struct Message {
@@ -71,6 +74,16 @@ impl Message {
         let end = if sent < self.descriptors_at { self.descriptors_at } else { self.bytes.len() };
         let slices = [IoSlice::new(&self.bytes[sent..end])];
         Ok(sendmsg(socket.as_raw_fd(), &slices, control.as_slice(), MsgFlags::MSG_NOSIGNAL, to)?)
+    }
+
+    /// What it counts for: its bytes, and those of the regular files that it passes, among them files in memory.
+    pub(super) fn size(&self) -> u64 {
+        let files = self.descriptors.iter().filter_map(|descriptor| fstat(descriptor).ok());
+        let sizes = files.filter(|file| file.st_mode & libc::S_IFMT == libc::S_IFREG).map(|file| {
+            let stored = (file.st_blocks as u64).saturating_mul(512);
+            (file.st_size as u64).min(stored.saturating_add(MAX_HOLES))
+        });
+        sizes.fold(self.bytes.len() as u64, u64::saturating_add)
     }
 
     /// Reads up to `most` more bytes, and returns how many there were.

@@ -45,8 +45,8 @@ impl Meter {
     }
 
     /// Succeeds if this many bytes may leave.
-    pub(super) async fn spend(&self, bytes: usize) -> io::Result<()> {
-        self.ask(&UnixFlow::Spend(bytes as u64)).await
+    pub(super) async fn spend(&self, bytes: u64) -> io::Result<()> {
+        self.ask(&UnixFlow::Spend(bytes)).await
     }
 
     /// For what takes no answer. If the daemon has gone, `cut` says so.

@@ -10,6 +10,7 @@
 //! cannot do this itself: servers decide by the credentials of whoever connects and sends.
 
 mod datagram;
+mod direct;
 pub(super) mod message;
 mod meter;
 pub(super) mod proxy;
@@ -28,12 +29,14 @@ use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, Pid, Uid, access};
-use socket2::{Socket, Type};
+use parking_lot::Mutex;
+use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::Interest;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::identity::Identity;
+use super::unix_guard::Guard;
 use super::{descriptors, sys};
 use crate::control::Client;
 use crate::control::protocol::{Plan, UNIX_FLOWS_SOCKET};
@@ -78,16 +81,34 @@ impl Relay {
 struct Route {
     /// The rule's place in [`Plan::unix_sockets`].
     index: usize,
-    /// The name to connect to.
-    server: PathBuf,
-    /// The socket that was listed at the start, if `server` names it by this descriptor.
-    _pinned: Option<File>,
+    path: PathBuf,
+    /// Whether the command could put another server's socket at `path`. Then only `pinned` is connected to.
+    is_within_reach: bool,
+    pinned: Mutex<Option<File>>,
     daemon: PathBuf,
     ended: CancellationToken,
     tasks: TaskTracker,
 }
 
 impl Route {
+    fn connect(&self, socket: &Socket) -> io::Result<()> {
+        if !self.is_within_reach {
+            return socket.connect(&SockAddr::unix(&self.path)?);
+        }
+        let pinned = self.pinned.lock();
+        let server = pinned.as_ref().ok_or(io::ErrorKind::ConnectionRefused)?;
+        socket.connect(&SockAddr::unix(format!("/proc/self/fd/{}", server.as_raw_fd()))?)
+    }
+
+    /// Pins the socket that is at `path` now, if it is the one that the sandbox saw there. No mask hid that
+    /// one, so the command gains nothing by having put it there.
+    fn pin_successor(&self, seen: &File) {
+        let id = |file: &File| file.metadata().ok().map(|found| (found.dev(), found.ino()));
+        if let Some(socket) = pin(&self.path).filter(|socket| id(socket) == id(seen)) {
+            *self.pinned.lock() = Some(socket);
+        }
+    }
+
     /// The next connection or datagram. After the sandbox's end, only one that was waiting already.
     async fn next<T>(&self, proxy: &End, take: impl Fn() -> io::Result<T>) -> Option<T> {
         loop {
@@ -109,27 +130,24 @@ fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client)
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
+    let (successors, mounters_end) = Socket::pair(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
     // Before the change of user, because it has to mount.
-    let mut mounter = proxy::Mounter::start(&proxies, identity)?;
+    let mut mounter = proxy::Mounter::start(plan, &proxies, identity, mounters_end)?;
     if identity.from_root {
         identity.assume()?;
     }
     let (ended, tasks) = (CancellationToken::new(), TaskTracker::new());
     let (mut routes, mut followed) = (Vec::new(), Vec::new());
     for (index, path) in plan.unix_sockets.iter().map(|path| proxy::real_path(path)).enumerate() {
-        // A server that restarts makes a new socket. Where the command could put another server's socket
-        // in its place, only the one that is there now is ever connected to.
-        let (server, pinned) = if is_beyond_reach(&path) {
+        let is_within_reach = !is_beyond_reach(&path);
+        // A server that restarts makes a new socket. The other guards refuse one that no proxy covers.
+        if !is_within_reach || plan.unix_guard == Guard::Masks {
             followed.push((index, path.clone()));
-            (path, None)
-        } else {
-            let pinned = pin(&path);
-            let name = pinned.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
-            (name.unwrap_or_else(|| "/dev/null".into()).into(), pinned)
-        };
+        }
+        let pinned = Mutex::new(if is_within_reach { pin(&path) } else { None });
         let daemon = plan.share.with_file_name(UNIX_FLOWS_SOCKET);
         let (ended, tasks) = (ended.clone(), tasks.clone());
-        routes.push(Arc::new(Route { index, server, _pinned: pinned, daemon, ended, tasks }));
+        routes.push(Arc::new(Route { index, path, is_within_reach, pinned, daemon, ended, tasks }));
     }
     mounter.follow(&followed).context("entering the sandbox's mount namespace")?;
 
@@ -143,6 +161,7 @@ fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client)
                 _ => tasks.spawn(stream::serve(route, proxy)),
             };
         }
+        tokio::spawn(pin_successors(routes, End::new(successors, Type::DGRAM)?));
         wrapper.send(&Ok::<(), String>(()))?;
         let lifeline: OwnedFd = wrapper.as_fd().try_clone_to_owned()?;
         let _ = End::new(lifeline.into(), Type::STREAM)?.receive().await;
@@ -153,6 +172,18 @@ fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client)
     });
     mounter.finish();
     served
+}
+
+/// Hears from the mounter of each socket that it covers.
+async fn pin_successors(routes: Vec<Arc<Route>>, mounter: End) {
+    while let Ok(mut message) = mounter.receive().await {
+        if let Some(index) = message.bytes.first_chunk().copied().map(usize::from_ne_bytes)
+            && let Some(route) = routes.get(index).filter(|route| route.is_within_reach)
+            && let Some(seen) = message.descriptors.pop()
+        {
+            route.pin_successor(&seen.into());
+        }
+    }
 }
 
 /// Whether this process's user can change no folder on the way to `path`.

@@ -1,28 +1,39 @@
 //! The sockets that stand in for listed ones inside the sandbox, and the mounts that put them in place.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, setns};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{setsockopt, sockopt};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, fchdir};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::message::Message;
+use super::{direct, pin};
 use crate::control::Client;
+use crate::control::protocol::Plan;
 use crate::sandbox::identity::Identity;
 use crate::sandbox::mounts::{SCRATCH, bind};
 use crate::sandbox::sys;
+use crate::sandbox::unix_guard::Guard;
 
 /// Each rule has a proxy of every kind, because its server may start later, and Landlock's rules cannot grow.
 pub(super) const KINDS: [Type; 3] = [Type::STREAM, Type::SEQPACKET, Type::DGRAM];
 const BACKLOG: i32 = 4096;
-const MILLISECONDS_BETWEEN_LOOKS: u16 = 250;
+/// A change in a folder on the way to a listed socket brings the next look forward.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+/// A socket's file appears just before the kernel can say what kind it is.
+const AFTER_A_CHANGE: Duration = Duration::from_millis(5);
 
 /// A listed path, as it is on the host when the sandbox starts.
 pub(in crate::sandbox) struct Listed {
@@ -48,7 +59,7 @@ pub(super) struct Mounter {
 impl Listed {
     pub(in crate::sandbox) fn find(path: &Path) -> Self {
         let path = real_path(path);
-        Self { kind: kind_of(&path), path }
+        Self { kind: pin(&path).map(|_| kind_of(&path).unwrap_or(Type::STREAM)), path }
     }
 }
 
@@ -79,10 +90,16 @@ impl Proxies {
 }
 
 impl Mounter {
-    pub(super) fn start(proxies: &Proxies, identity: &Identity) -> Result<Self> {
+    /// Each socket that it covers is sent to `successors`, with its rule's index.
+    pub(super) fn start(
+        plan: &Plan,
+        proxies: &Proxies,
+        identity: &Identity,
+        successors: Socket,
+    ) -> Result<Self> {
         let (channel, mounters_end) = UnixStream::pair()?;
         let Some((pid, _)) = sys::fork_into(CloneFlags::empty(), None)? else {
-            let _ = keep_mounted(proxies, identity, Client::from(mounters_end));
+            let _ = keep_mounted(plan, proxies, identity, Client::from(mounters_end), &successors);
             sys::exit_now(0)
         };
         Ok(Self { pid, channel: channel.into() })
@@ -105,41 +122,92 @@ pub(super) fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().ok().or_else(by_folder).unwrap_or_else(|| path.into())
 }
 
-fn keep_mounted(proxies: &Proxies, identity: &Identity, mut relay: Client) -> Result<()> {
+fn keep_mounted(
+    plan: &Plan,
+    proxies: &Proxies,
+    identity: &Identity,
+    mut relay: Client,
+    successors: &Socket,
+) -> Result<()> {
+    let host_proc = File::open("/proc")?;
     if !identity.from_root {
         setns(&proxies.user_namespace, CloneFlags::CLONE_NEWUSER)?;
     }
     setns(&proxies.mount_namespace, CloneFlags::CLONE_NEWNS)?;
-    sys::close_all_but(&[relay.as_fd().as_raw_fd()])?;
+    // The sandbox's `/proc` shows neither this process nor the numbers by which it knows the others.
+    fchdir(host_proc)?;
+    sys::close_all_but(&[relay.as_fd().as_raw_fd(), successors.as_raw_fd()])?;
     let proxy_device = fs::metadata(SCRATCH)?.dev();
+    // The wrapper has blocked every signal.
+    let changes = SignalFd::with_flags(&SigSet::from(Signal::SIGIO), SfdFlags::SFD_NONBLOCK)?;
     let paths: Vec<(usize, PathBuf)> = relay.receive()?;
     relay.send(&())?;
 
-    let mut relay_has_ended = [PollFd::new(relay.as_fd(), PollFlags::POLLIN)];
-    while !paths.is_empty() && poll(&mut relay_has_ended, MILLISECONDS_BETWEEN_LOOKS)? == 0 {
+    // When to cut again at each path that was just covered: a `connect` may have been under way.
+    let mut second_cuts = BTreeMap::new();
+    let mut has_changed = false;
+    loop {
+        // Before the look, so that no socket can appear unnoticed after it.
+        let _watched: Vec<_> =
+            paths.iter().flat_map(|(_, path)| path.ancestors().skip(1)).filter_map(watch).collect();
         for (index, path) in &paths {
-            if fs::metadata(path).is_ok_and(|found| found.dev() != proxy_device)
-                && let Some(kind) = kind_of(path)
-            {
-                // If the socket has gone again, the next look finds its successor.
-                let _ = bind(&file(*index, kind), path);
+            let is_covered_anew = cover_successor(*index, path, proxy_device, successors).is_some();
+            if is_covered_anew && plan.unix_guard == Guard::Masks {
+                direct::cut(&plan.session, path);
+                second_cuts.insert(path, Instant::now() + BETWEEN_LOOKS);
+            } else if second_cuts.get(path).is_some_and(|due| *due <= Instant::now()) {
+                direct::cut(&plan.session, path);
+                second_cuts.remove(path);
             }
         }
+
+        let pause = if has_changed { AFTER_A_CHANGE } else { BETWEEN_LOOKS };
+        let timeout = if paths.is_empty() { PollTimeout::NONE } else { pause.try_into()? };
+        let mut ready = [relay.as_fd(), changes.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        poll(&mut ready, timeout)?;
+        let relay_has_ended = ready[0].any() == Some(true);
+        if relay_has_ended {
+            return Ok(());
+        }
+        has_changed = changes.read_signal()?.is_some();
     }
-    Ok(())
+}
+
+fn watch(folder: &Path) -> Option<File> {
+    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder).ok()?;
+    sys::signal_next_change(&folder).ok().map(|()| folder)
+}
+
+/// Mounts a rule's proxy over its path, if the sandbox sees any other socket there.
+fn cover_successor(index: usize, path: &Path, proxy_device: u64, relay: &Socket) -> Option<()> {
+    let socket = pin(path)?;
+    if socket.metadata().ok()?.dev() == proxy_device {
+        return None;
+    }
+    // By its descriptor, so that the socket which is covered is the one that the relay hears of.
+    let held = PathBuf::from(format!("self/fd/{}", socket.as_raw_fd()));
+    let kind = kind_of(&held)?;
+    let mut message = Message::default();
+    message.bytes.extend(index.to_ne_bytes());
+    message.descriptors.push(socket.into());
+    // Before the mount, so that the relay knows the server by the time that a client comes.
+    let _ = message.send(relay.as_fd(), 0, None);
+    // If the socket has gone again, the next look finds its successor.
+    bind(&file(index, kind), &held).ok()
 }
 
 /// Finds a socket's kind without its server noticing. A socket that is connected already cannot connect,
 /// but the kernel compares the two kinds before it says so.
+/// `None` if the socket has no server, or if this process may not use it.
 fn kind_of(path: &Path) -> Option<Type> {
-    if !fs::symlink_metadata(path).ok()?.file_type().is_socket() {
-        return None;
-    }
     let is_another_kind = |kind: Type| {
         let connected = Socket::pair(Domain::UNIX, kind.nonblocking(), None);
         let attempt = connected.and_then(|(socket, _peer)| socket.connect(&SockAddr::unix(path)?));
         attempt.is_err_and(|error| error.raw_os_error() == Some(libc::EPROTOTYPE))
     };
+    if !is_another_kind(Type::STREAM) && !is_another_kind(Type::SEQPACKET) {
+        return None;
+    }
     KINDS.into_iter().find(|kind| *kind == Type::DGRAM || !is_another_kind(*kind))
 }
 

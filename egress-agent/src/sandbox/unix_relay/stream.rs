@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, Socket, Type};
 use tokio::sync::Semaphore;
 
 use super::Route;
@@ -41,11 +41,11 @@ async fn carry(route: &Route, client: Socket, kind: Type) -> io::Result<()> {
             Err(error) => return meter.tell(&UnixFlow::Failed(error.to_string())).await,
         };
         let received = async |bytes| {
-            meter.tell(&UnixFlow::Received(bytes as u64)).await;
+            meter.tell(&UnixFlow::Received(bytes)).await;
             Ok(())
         };
         let mut out = pin!(pump(&client, &server, |bytes| meter.spend(bytes)));
-        let mut back = pin!(pump(&server, &client, |bytes| received(bytes)));
+        let mut back = pin!(pump(&server, &client, received));
         tokio::select! {
             // Nobody is left to read an answer once the sandbox has ended.
             () = &mut out => drop(route.ended.run_until_cancelled(back).await),
@@ -59,7 +59,7 @@ async fn carry(route: &Route, client: Socket, kind: Type) -> io::Result<()> {
 async fn connect(route: &Route, kind: Type) -> io::Result<End> {
     let socket = Socket::new(Domain::UNIX, kind.nonblocking(), None)?;
     loop {
-        match socket.connect(&SockAddr::unix(&route.server)?) {
+        match route.connect(&socket) {
             // The server's backlog is full, and the kernel has no event for when that ends.
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(10)).await
@@ -70,11 +70,11 @@ async fn connect(route: &Route, kind: Type) -> io::Result<End> {
 }
 
 /// Carries one direction to its end, and passes that end on. `count` comes before each send.
-async fn pump<F: Future<Output = io::Result<()>>>(from: &End, to: &End, count: impl Fn(usize) -> F) {
+async fn pump<F: Future<Output = io::Result<()>>>(from: &End, to: &End, count: impl Fn(u64) -> F) {
     while let Ok(message) = from.receive().await
         && !message.bytes.is_empty()
     {
-        if count(message.bytes.len()).await.is_err() || to.send(&message).await.is_err() {
+        if count(message.size()).await.is_err() || to.send(&message).await.is_err() {
             let _ = from.socket().shutdown(Shutdown::Read);
             return;
         }
