@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use crate::check::issued::Issued;
 use crate::downstream::limit::ConnectionLimit;
 use crate::resolver::Resolver;
-use crate::resources::quotas::Room;
+use crate::resources::quotas::Quotas;
 use crate::shared::Shared;
 use crate::snapshot::InForce;
 use crate::steering::Steering;
@@ -44,7 +44,7 @@ pub struct Gateway {
     pub(crate) tasks: TaskTracker,
     pub(crate) ending: CancellationToken,
     pub(crate) connections: ConnectionLimit,
-    pub(crate) room: Arc<Room>,
+    pub(crate) quotas: Arc<Quotas>,
     pub(crate) issued: Arc<Issued>,
 }
 
@@ -55,7 +55,7 @@ impl Gateway {
             resolver: Resolver::new(session.clone(), shared.host.clone()).into(),
             tools: Tools::new(in_force.clone(), context).into(),
             connections: ConnectionLimit::new(),
-            room: Room::new(&shared.pools).into(),
+            quotas: Quotas::new(&shared.pools).into(),
             issued: Issued::open(share.with_file_name("issued.bin")).into(),
             session,
             in_force,

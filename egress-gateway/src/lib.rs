@@ -17,6 +17,8 @@ mod codec;
 mod context;
 mod downstream;
 pub mod inspect;
+#[cfg(any(test, feature = "properties"))]
+pub mod properties;
 pub mod proxy;
 pub mod rego;
 mod relay;

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const MAX_HEAD: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Proxy {
@@ -33,7 +33,7 @@ impl Proxy {
 
 /// A connection whose next byte, either way, belongs to `host`: a name, or an address with no brackets.
 pub async fn tunnel(proxy: &Proxy, host: &str, port: u16) -> io::Result<TcpStream> {
-    let opened = tokio::time::timeout(PATIENCE, open(proxy, host, port)).await;
+    let opened = tokio::time::timeout(TIMEOUT, open(proxy, host, port)).await;
     opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
         io::Error::new(
             error.kind(),

@@ -10,7 +10,7 @@ use egress_session::{Flow, Rules};
 use http::request::Parts;
 
 use super::original::Original;
-use super::request::Case;
+use super::request::RequestContext;
 use super::{content, judge, mcp};
 use crate::codec::head::Shape;
 use crate::downstream::answer::Denial;
@@ -29,28 +29,28 @@ pub(crate) struct Admission {
 /// Held by whoever can have the request judged again. Without it, a change of rules aborts the upload.
 pub(crate) struct Renewal(Clearance);
 
-pub(crate) async fn admit(case: &mut Case, original: Original) -> Result<Admission, Denial> {
+pub(crate) async fn admit(context: &mut RequestContext, original: Original) -> Result<Admission, Denial> {
     let is_stream = matches!(original.shape, Shape::Grpc | Shape::WebSocket);
     loop {
-        let (head, body, mcp) = judge(case, &original).await?;
-        if let Some(flow) = case.admit(is_stream).map_err(|denial| mcp::explain(mcp.as_ref(), denial))? {
+        let (head, body, mcp) = judge(context, &original).await?;
+        if let Some(flow) = context.admit(is_stream).map_err(|denial| mcp::explain(mcp.as_ref(), denial))? {
             let renewal =
-                Renewal(Clearance::new(flow.admitted(), case.rules.clone(), original, body.bytes.clone()));
+                Renewal(Clearance::new(flow.admitted(), context.rules.clone(), original, body.bytes.clone()));
             return Ok(Admission { head, body, mcp, flow, renewal });
         }
     }
 }
 
 async fn judge(
-    case: &mut Case,
+    context: &mut RequestContext,
     original: &Original,
 ) -> Result<(Parts, Whole, Option<mcp::Exchange>), Denial> {
     tracing::debug!("judging");
-    case.refresh()?;
+    context.refresh()?;
     let (mut head, mut body) = (original.head.clone(), original.body.clone());
-    let mcp = content::request(case, original.shape, &mut head, &mut body).await?;
+    let mcp = content::request(context, original.shape, &mut head, &mut body).await?;
     if let Some(message) = &original.message {
-        judge::grpc_message(case, message).await?;
+        judge::grpc_message(context, message).await?;
         body.bytes = message.wire().clone();
     }
     Ok((head, body, mcp))
@@ -62,12 +62,12 @@ impl Renewal {
     }
 
     /// Returns only if new rules refuse what has yet to leave of the request.
-    pub(crate) async fn until_refused(&self, case: &Case) -> Denial {
-        let mut rules = case.rules.clone();
+    pub(crate) async fn until_refused(&self, context: &RequestContext) -> Denial {
+        let mut rules = context.rules.clone();
         loop {
             rules.replaced().await;
             let Some((original, body)) = self.0.unsent() else { return std::future::pending().await };
-            match Box::pin(judge_again(case, original, body)).await {
+            match Box::pin(judge_again(context, original, body)).await {
                 Ok(newer) => rules = newer,
                 Err(denial) => return denial,
             }
@@ -83,10 +83,14 @@ impl Drop for Renewal {
 }
 
 /// Returns the newer rules, if they would send the same as is being sent.
-async fn judge_again(case: &Case, original: Original, body: Bytes) -> Result<Arc<Rules>, Denial> {
-    let mut newer = case.clone();
+async fn judge_again(
+    context: &RequestContext,
+    original: Original,
+    body: Bytes,
+) -> Result<Arc<Rules>, Denial> {
+    let mut newer = context.clone();
     let (_, judged, _) = judge(&mut newer, &original).await?;
-    let (was, is) = (case.permit.payload(), newer.permit.payload());
+    let (was, is) = (context.permit.payload(), newer.permit.payload());
     if judged.bytes != body || was.credential != is.credential || was.ca != is.ca {
         return Err(newer.withdraw());
     }

@@ -8,7 +8,7 @@ use egress_system::clock::now;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 
-use super::request::Case;
+use super::request::RequestContext;
 use super::{judge, mcp};
 use crate::codec::head::{self, Shape};
 use crate::downstream::answer::Denial;
@@ -19,32 +19,32 @@ use crate::tools::{self, output};
 
 /// Judges a request in full, and may rewrite it. On an `mcp` rule it returns what the response must go through.
 pub(crate) async fn request(
-    case: &mut Case,
+    context: &mut RequestContext,
     shape: Shape,
     head: &mut Parts,
     body: &mut Whole,
 ) -> Result<Option<mcp::Exchange>, Denial> {
-    let (rule, room) = (case.permit.payload(), case.link.gateway.room.clone());
-    if !rule.mcp && rule.sanitize.is_empty() && case.inspector.rego().is_none() {
-        return judge::request(case, shape, head, body).await.map(|()| None);
+    let (rule, quotas) = (context.permit.payload(), context.link.gateway.quotas.clone());
+    if !rule.mcp && rule.sanitize.is_empty() && context.inspector.rego().is_none() {
+        return judge::request(context, shape, head, body).await.map(|()| None);
     }
     if shape != Shape::Whole {
-        case.heed(takes_streams(case))?;
+        context.enforce(takes_streams(context))?;
     }
-    let decode = || room.aside(|| decoded(case, head, &body.bytes));
-    let mut plain = match room.retry_when_free(case.most_bytes(), decode).await {
+    let decode = || quotas.offload(|| decoded(context, head, &body.bytes));
+    let mut plain = match quotas.retry_when_free(context.most_bytes(), decode).await {
         Ok(plain) => plain,
-        Err(objection) => case.heed(Err(objection)).map(|()| Bytes::new())?,
+        Err(objection) => context.enforce(Err(objection)).map(|()| Bytes::new())?,
     };
     // Read before the scan, so that a call is refused under its tool's name and in words for the model.
-    let mut exchange = room.aside(|| mcp::Exchange::open(case, head, &plain)).await?;
+    let mut exchange = quotas.offload(|| mcp::Exchange::open(context, head, &plain)).await?;
     let judged = async {
-        judge::request(case, shape, head, body).await?;
+        judge::request(context, shape, head, body).await?;
         let sent = plain.clone();
-        room.aside(|| rewrite(case, head, &mut plain, exchange.as_mut())).await?;
+        quotas.offload(|| rewrite(context, head, &mut plain, exchange.as_mut())).await?;
         if plain != sent {
             head.headers.remove(CONTENT_ENCODING);
-            body.bytes = room.adopt(plain).map_err(|objection| case.deny(objection))?;
+            body.bytes = quotas.adopt(plain).map_err(|objection| context.deny(objection))?;
         }
         Ok(())
     };
@@ -53,16 +53,16 @@ pub(crate) async fn request(
 }
 
 /// Judges a WebSocket or gRPC message that has passed the scan.
-pub(crate) fn message(case: &Case, bytes: &[u8]) -> Result<(), Objection> {
-    takes_streams(case).and_then(|()| ask_rego(case, bytes))
+pub(crate) fn message(context: &RequestContext, bytes: &[u8]) -> Result<(), Objection> {
+    takes_streams(context).and_then(|()| ask_rego(context, bytes))
 }
 
 /// Asks Rego, if the agent has any, about a request's body or a later message of its stream.
-pub(crate) fn ask_rego(case: &Case, body: &[u8]) -> Result<(), Objection> {
-    let Some(rego) = case.inspector.rego() else { return Ok(()) };
-    let (session, body) = (&case.link.gateway.session, String::from_utf8_lossy(body));
+pub(crate) fn ask_rego(context: &RequestContext, body: &[u8]) -> Result<(), Objection> {
+    let Some(rego) = context.inspector.rego() else { return Ok(()) };
+    let (session, body) = (&context.link.gateway.session, String::from_utf8_lossy(body));
     rego.ask(
-        Question::about(&case.attempt, &body),
+        Question::about(&context.attempt, &body),
         &session.identity().id,
         session.budget.account.usage(),
         now(),
@@ -84,8 +84,8 @@ pub(crate) fn json(head: &Parts, plain: &[u8]) -> Result<serde_json::Value, Obje
     tools::read_json(plain)
 }
 
-fn takes_streams(case: &Case) -> Result<(), Objection> {
-    let rule = case.permit.payload();
+fn takes_streams(context: &RequestContext) -> Result<(), Objection> {
+    let rule = context.permit.payload();
     if rule.mcp || !rule.sanitize.is_empty() {
         return Err(Objection::new(
             Reason::Uninspectable,
@@ -96,36 +96,36 @@ fn takes_streams(case: &Case) -> Result<(), Objection> {
 }
 
 fn rewrite(
-    case: &mut Case,
+    context: &mut RequestContext,
     head: &mut Parts,
     plain: &mut Bytes,
     exchange: Option<&mut mcp::Exchange>,
 ) -> Result<(), Denial> {
-    let cleaned = sanitize(case, head, plain);
-    case.heed(cleaned)?;
+    let cleaned = sanitize(context, head, plain);
+    context.enforce(cleaned)?;
     match exchange {
-        Some(exchange) => exchange.judge(case, head, plain),
-        None => case.heed(ask_rego(case, plain)),
+        Some(exchange) => exchange.judge(context, head, plain),
+        None => context.enforce(ask_rego(context, plain)),
     }
 }
 
-fn sanitize(case: &Case, head: &Parts, plain: &mut Bytes) -> Result<(), Objection> {
-    let rule = case.permit.payload();
+fn sanitize(context: &RequestContext, head: &Parts, plain: &mut Bytes) -> Result<(), Objection> {
+    let rule = context.permit.payload();
     not_in_query(head, &rule.sanitize)?;
     if rule.sanitize.is_empty() || plain.is_empty() {
         return Ok(());
     }
     let mut body = ExactJson::of(json(head, plain)?, plain);
     let sent = body.value.clone();
-    let removals = output::clean(&mut body.value, &rule.sanitize, case.rules.agent.output())?;
-    if case.rules.observes() {
+    let removals = output::clean(&mut body.value, &rule.sanitize, context.rules.agent.output())?;
+    if context.rules.observes() {
         return output::unmade(&removals).map_or(Ok(()), Err);
     }
     if body.value != sent {
         *plain = body.to_string().into();
         // A removal may have joined the halves of a secret.
-        case.inspector.scan(Part::Message(plain), &rule.may_carry, case.permit.scan())?;
-        output::record(&case.link.gateway.session, &case.rules, &case.attempt, &removals);
+        context.inspector.scan(Part::Message(plain), &rule.may_carry, context.permit.scan())?;
+        output::record(&context.link.gateway.session, &context.rules, &context.attempt, &removals);
     }
     Ok(())
 }
@@ -141,16 +141,16 @@ fn not_in_query(head: &Parts, fields: &[String]) -> Result<(), Objection> {
     }
 }
 
-fn decoded(case: &Case, head: &Parts, body: &Bytes) -> Result<Bytes, Objection> {
+fn decoded(context: &RequestContext, head: &Parts, body: &Bytes) -> Result<Bytes, Objection> {
     let codings = head::codings(&head.headers, CONTENT_ENCODING);
     let Some(codings) = codings.filter(|_| !body.is_empty()) else { return Ok(body.clone()) };
     let chunked =
         AwsChunked::parse(body).filter(|_| head.headers.contains_key("x-amz-decoded-content-length"));
     let body = chunked.as_ref().map_or(&body[..], |chunked| &chunked.data);
-    let (mut plain, mut kept) = (case.link.gateway.room.buffer(), Ok(()));
+    let (mut plain, mut kept) = (context.link.gateway.quotas.buffer(), Ok(()));
     let decode = |mut decoder: Decoder| {
         decoder
-            .feed(body, case.most_bytes(), |block| kept = kept.clone().and_then(|()| plain.push(block)))?;
+            .feed(body, context.most_bytes(), |block| kept = kept.clone().and_then(|()| plain.push(block)))?;
         decoder.finish()
     };
     let decoded = Decoder::new(Some(&codings)).and_then(decode);

@@ -5,10 +5,10 @@ use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
 
 use super::issued::Value;
-use super::link::Link;
+use super::link::ClientConnection;
 
 /// Notes the cookies that a response sets.
-pub(crate) fn note(link: &Link, response: &HeaderMap) {
+pub(crate) fn note(link: &ClientConnection, response: &HeaderMap) {
     for header in response.get_all(SET_COOKIE) {
         let pair = header.as_bytes().split(|byte| *byte == b';').next().unwrap_or_default();
         link.gateway.issued.note(cookie(link, pair));
@@ -16,7 +16,7 @@ pub(crate) fn note(link: &Link, response: &HeaderMap) {
 }
 
 /// Takes out of a request each cookie that its server did not set.
-pub(crate) fn drop_foreign(link: &Link, request: &mut HeaderMap) {
+pub(crate) fn drop_foreign(link: &ClientConnection, request: &mut HeaderMap) {
     let is_own = |pair: &&[u8]| link.gateway.issued.has(cookie(link, pair));
     let sent =
         request.get_all(COOKIE).into_iter().flat_map(|header| header.as_bytes().split(|byte| *byte == b';'));
@@ -28,7 +28,7 @@ pub(crate) fn drop_foreign(link: &Link, request: &mut HeaderMap) {
 }
 
 /// Clients differ in whether they keep the spaces and quotes around a value.
-fn cookie<'a>(link: &'a Link, pair: &'a [u8]) -> Value<'a> {
+fn cookie<'a>(link: &'a ClientConnection, pair: &'a [u8]) -> Value<'a> {
     let mut halves = pair.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
     let name = halves.next().unwrap_or_default();
     let value = halves.next().unwrap_or_default();

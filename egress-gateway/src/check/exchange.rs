@@ -10,9 +10,9 @@ use hyper::body::{Body, Incoming};
 use tracing::debug;
 
 use super::admit::{Admission, admit};
-use super::link::Link;
+use super::link::ClientConnection;
 use super::original::Original;
-use super::request::Case;
+use super::request::RequestContext;
 use super::stop::Stop;
 use super::{grpc, websocket};
 use crate::codec::head::{self, Shape};
@@ -27,7 +27,10 @@ use crate::upstream::send::send;
 /// What an HTTP/2 client may send on one stream ahead of the gateway's reading.
 pub(crate) const CLIENT_WINDOW: u32 = 256 << 10;
 
-pub(crate) async fn answer(link: Arc<Link>, request: Request<Incoming>) -> io::Result<Response<Reply>> {
+pub(crate) async fn answer(
+    link: Arc<ClientConnection>,
+    request: Request<Incoming>,
+) -> io::Result<Response<Reply>> {
     let (head, body) = request.into_parts();
     let shape = head::shape(&head);
     let is_grpc = matches!(shape, Ok(Shape::Grpc));
@@ -40,7 +43,7 @@ pub(crate) async fn answer(link: Arc<Link>, request: Request<Incoming>) -> io::R
 }
 
 async fn carry(
-    link: Arc<Link>,
+    link: Arc<ClientConnection>,
     shape: Result<Shape, Objection>,
     head: Parts,
     mut body: Incoming,
@@ -48,7 +51,7 @@ async fn carry(
     let waits_to_send = head.headers.contains_key(EXPECT);
     let window = open_window(&head, &body);
     debug!("waiting for its turn");
-    let (mut case, shape, mut slot) = match open(link, shape, &head, window).await {
+    let (mut context, shape, mut slot) = match open(link, shape, &head, window).await {
         Ok(opened) => opened,
         Err(denial) if waits_to_send => return Err(denial.into()),
         Err(denial) => {
@@ -56,19 +59,20 @@ async fn carry(
             return Err(denial.into());
         }
     };
-    case.attempt.bytes = Some(head::size(&head) as u64);
-    let (half_close, mut answering) = (case.link.half_close.clone(), None);
+    context.attempt.bytes = Some(head::size(&head) as u64);
+    let (half_close, mut answering) = (context.link.half_close.clone(), None);
     let mut response = if shape == Shape::Grpc {
-        Box::pin(grpc::call(case, head, body)).await?
+        Box::pin(grpc::call(context, head, body)).await?
     } else {
         debug!("reading its body");
-        let body = body::read(&mut case, &mut body, waits_to_send).await.map_err(|why| case.unread(why))?;
+        let body =
+            body::read(&mut context, &mut body, waits_to_send).await.map_err(|why| context.unread(why))?;
         slot.release(window);
         answering = Some(half_close.asked());
         let mut original = Original { shape, head, body, message: None };
         match original.head.extensions.remove().filter(|_| shape == Shape::WebSocket) {
-            Some(client) => Box::pin(websocket::open(case, original, client)).await?,
-            None => request(case, original).await?,
+            Some(client) => Box::pin(websocket::open(context, original, client)).await?,
+            None => request(context, original).await?,
         }
     };
     debug!(status = response.status().as_u16(), "passing the response on");
@@ -80,16 +84,16 @@ async fn carry(
 
 /// Finds the request's rule, and waits for its turn.
 async fn open(
-    link: Arc<Link>,
+    link: Arc<ClientConnection>,
     shape: Result<Shape, Objection>,
     head: &Parts,
     window: usize,
-) -> Result<(Case, Shape, Slot), Denial> {
-    let case = Case::open(link, Some(head.method.to_string()), Some(head.uri.path().into()))?;
-    let shape = shape.map_err(|objection| case.deny(objection))?;
-    let slot = case.link.gateway.room.request(head::size(head) + window).await;
-    let slot = slot.map_err(|objection| case.deny(objection))?;
-    Ok((case, shape, slot))
+) -> Result<(RequestContext, Shape, Slot), Denial> {
+    let context = RequestContext::open(link, Some(head.method.to_string()), Some(head.uri.path().into()))?;
+    let shape = shape.map_err(|objection| context.deny(objection))?;
+    let slot = context.link.gateway.quotas.request(head::size(head) + window).await;
+    let slot = slot.map_err(|objection| context.deny(objection))?;
+    Ok((context, shape, slot))
 }
 
 /// How much of its body an HTTP/2 client can send before any of it is read.
@@ -101,18 +105,18 @@ fn open_window(head: &Parts, body: &Incoming) -> usize {
 }
 
 /// Carries a request that is no stream.
-async fn request(mut case: Case, original: Original) -> Result<Response<Reply>, Stop> {
-    let Admission { mut head, body, mcp, flow, renewal } = admit(&mut case, original).await?;
+async fn request(mut context: RequestContext, original: Original) -> Result<Response<Reply>, Stop> {
+    let Admission { mut head, body, mcp, flow, renewal } = admit(&mut context, original).await?;
     head::set_length(&mut head, &body);
-    let answered = send(&case, renewal, head, Payload::Whole(body)).await.and_then(|mut response| {
+    let answered = send(&context, renewal, head, Payload::Whole(body)).await.and_then(|mut response| {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return Err(io::Error::other("it switched protocols unasked").into());
         }
-        mcp.map_or(Ok(()), |mcp| mcp.filter(&case, &mut response))?;
+        mcp.map_or(Ok(()), |mcp| mcp.filter(&context, &mut response))?;
         Ok(response)
     });
     let mut response = answered.inspect_err(|stop| flow.fail(stop))?;
     flow.answered(response.status().as_u16());
-    response.body_mut().count_toward(Arc::new(flow), &case.link.tasks);
+    response.body_mut().count_toward(Arc::new(flow), &context.link.tasks);
     Ok(response)
 }

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::admit::{Admission, admit};
 use super::judge;
 use super::original::Original;
-use super::request::Case;
+use super::request::RequestContext;
 use super::stop::Stop;
 use crate::codec::envelope::{GRPC_ENCODING, Message, Splitter};
 use crate::codec::head::{self, Shape};
@@ -32,16 +32,20 @@ use crate::upstream::send::send;
 /// A call that has sent nothing after this long is one in which the server speaks first.
 const FIRST_MESSAGE_WITHIN: Duration = Duration::from_millis(250);
 
-pub(crate) async fn call(mut case: Case, head: Parts, body: Incoming) -> Result<Response<Reply>, Stop> {
-    let splitter = Splitter::new(&case.link.gateway.room, head::codings(&head.headers, GRPC_ENCODING));
+pub(crate) async fn call(
+    mut context: RequestContext,
+    head: Parts,
+    body: Incoming,
+) -> Result<Response<Reply>, Stop> {
+    let splitter = Splitter::new(&context.link.gateway.quotas, head::codings(&head.headers, GRPC_ENCODING));
     let mut client = Client { body, unread: Bytes::new(), trailers: None, has_ended: false, splitter };
     let mut message = None;
     if let Ok(begun) = tokio::time::timeout(FIRST_MESSAGE_WITHIN, client.wait()).await {
-        begun.map_err(|why| case.unread(why))?;
-        message = client.next(&mut case).await?;
+        begun.map_err(|why| context.unread(why))?;
+        message = client.next(&mut context).await?;
     }
     let original = Original { shape: Shape::Grpc, head, body: Whole::default(), message: message.clone() };
-    let Admission { head, body, flow, renewal, .. } = admit(&mut case, original).await?;
+    let Admission { head, body, flow, renewal, .. } = admit(&mut context, original).await?;
     let flow = Arc::new(flow);
     let (refuse, mut refused) = oneshot::channel();
     let payload = if client.is_finished() {
@@ -50,8 +54,8 @@ pub(crate) async fn call(mut case: Case, head: Parts, body: Incoming) -> Result<
     } else {
         drop(body);
         let (frames, stream) = mpsc::channel(1);
-        let (call, flow) = (case.clone(), flow.clone());
-        case.link.tasks.spawn(async move {
+        let (call, flow) = (context.clone(), flow.clone());
+        context.link.tasks.spawn(async move {
             let outcome = tokio::select! {
                 () = frames.closed() => Ok(()),
                 outcome = client.pump(message, call, &flow, &frames) => outcome,
@@ -63,12 +67,12 @@ pub(crate) async fn call(mut case: Case, head: Parts, body: Incoming) -> Result<
         });
         Payload::Stream(stream)
     };
-    let mut response = match send(&case, renewal, head, payload).await {
+    let mut response = match send(&context, renewal, head, payload).await {
         Ok(response) => response,
         Err(stop) => return Err(refused.try_recv().map_or(stop, Stop::Denied)),
     };
     flow.answered(response.status().as_u16());
-    response.body_mut().count_toward(flow, &case.link.tasks);
+    response.body_mut().count_toward(flow, &context.link.tasks);
     response.body_mut().end_if_refused(refused);
     Ok(response)
 }
@@ -76,23 +80,23 @@ pub(crate) async fn call(mut case: Case, head: Parts, body: Incoming) -> Result<
 type Frames = mpsc::Sender<Option<Frame<Bytes>>>;
 
 /// Judges a message by the rules in force, and again if they change before that is done.
-async fn judge_message(case: &mut Case, message: &Message) -> Result<(), Stop> {
+async fn judge_message(context: &mut RequestContext, message: &Message) -> Result<(), Stop> {
     loop {
-        case.refresh()?;
-        judge::grpc_message(case, message).await?;
-        if !case.is_stale() {
+        context.refresh()?;
+        judge::grpc_message(context, message).await?;
+        if !context.is_stale() {
             return Ok(());
         }
     }
 }
 
-/// Hands on a message that `case` has allowed. If the rules change meanwhile, they judge it before more leaves.
-async fn forward(mut case: Case, message: Message, frames: &Frames) -> Result<(), Stop> {
+/// Hands on a message that `context` has allowed. If the rules change meanwhile, they judge it before more leaves.
+async fn forward(mut context: RequestContext, message: Message, frames: &Frames) -> Result<(), Stop> {
     let mut rest = message.wire().clone();
     while !rest.is_empty() {
         let Ok(turn) = frames.reserve().await else { break };
-        if case.is_stale() {
-            judge_message(&mut case, &message).await?;
+        if context.is_stale() {
+            judge_message(&mut context, &message).await?;
         }
         turn.send(Some(Frame::data(rest.split_to(rest.len().min(PIECE)))));
     }
@@ -113,7 +117,7 @@ impl Client {
     async fn pump(
         &mut self,
         first: Option<Message>,
-        call: Case,
+        call: RequestContext,
         flow: &Flow,
         frames: &Frames,
     ) -> Result<(), Stop> {
@@ -122,28 +126,28 @@ impl Client {
         }
         loop {
             self.wait().await.map_err(|why| call.unread(why))?;
-            let mut case = call.next()?;
-            let Some(message) = self.next(&mut case).await? else {
+            let mut context = call.next()?;
+            let Some(message) = self.next(&mut context).await? else {
                 if let Some(trailers) = &self.trailers {
-                    case.attempt.bytes = Some(head::fields_size(trailers) as u64);
-                    judge::trailers(&mut case, trailers).await?;
-                    case.allow_on(flow)?;
+                    context.attempt.bytes = Some(head::fields_size(trailers) as u64);
+                    judge::trailers(&mut context, trailers).await?;
+                    context.allow_on(flow)?;
                 }
                 _ = frames.send(self.trailers.take().map(Frame::trailers)).await;
                 return Ok(());
             };
-            judge_message(&mut case, &message).await?;
-            case.allow_on(flow)?;
-            forward(case, message, frames).await?;
+            judge_message(&mut context, &message).await?;
+            context.allow_on(flow)?;
+            forward(context, message, frames).await?;
         }
     }
 
-    /// The next message, if there is one. Its size and hash go in the case's record.
-    async fn next(&mut self, case: &mut Case) -> Result<Option<Message>, Stop> {
-        let message = self.message(case.most_bytes()).await.map_err(|why| case.unread(why))?;
+    /// The next message, if there is one. Its size and hash go in the record.
+    async fn next(&mut self, context: &mut RequestContext) -> Result<Option<Message>, Stop> {
+        let message = self.message(context.most_bytes()).await.map_err(|why| context.unread(why))?;
         let Some(message) = message else { return Ok(None) };
-        case.attempt.bytes = Some(case.attempt.bytes.unwrap_or(0) + message.wire().len() as u64);
-        case.attempt.payload_sha256 = Some(sha256(message.wire()));
+        context.attempt.bytes = Some(context.attempt.bytes.unwrap_or(0) + message.wire().len() as u64);
+        context.attempt.payload_sha256 = Some(sha256(message.wire()));
         Ok(Some(message))
     }
 

@@ -7,7 +7,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
-use super::request::{Case, MASKED};
+use super::request::{MASKED, RequestContext};
 use super::tokens::{self, OAuthRequest};
 use super::{content, cookies};
 use crate::codec::envelope::Message;
@@ -28,86 +28,86 @@ const MAX_WORD: usize = 15;
 ///
 /// Unless `shape` is `Whole`, the body is empty and the payload comes to [`message`] or [`grpc_message`].
 pub(crate) async fn request(
-    case: &mut Case,
+    context: &mut RequestContext,
     shape: Shape,
     head: &mut Parts,
     body: &mut Whole,
 ) -> Result<(), Denial> {
     head::tidy(head, shape);
-    if let Some(key) = &case.key {
+    if let Some(key) = &context.key {
         head.headers.remove(&key.header);
-        cookies::drop_foreign(&case.link, &mut head.headers);
+        cookies::drop_foreign(&context.link, &mut head.headers);
     }
-    if let Err(objection) = head::same_host(head, &case.link) {
-        case.heed(Err(objection))?;
-        case.key = None;
+    if let Err(objection) = head::same_host(head, &context.link) {
+        context.enforce(Err(objection))?;
+        context.key = None;
     }
     // Scanned before the rules are asked, so that observe mode too keeps a customer's data off the record.
     let uri = head.uri.clone();
     let look = move |scan: &Scan<'_>| {
         scan.unless_issued(uri.path().as_bytes(), |path| scan.part("the path", Part::Path(path)))
     };
-    let in_path = search(case, head.uri.path().len(), look).await;
+    let in_path = search(context, head.uri.path().len(), look).await;
     if in_path.as_ref().is_err_and(|objection| objection.refusal.reason == Reason::DataClass) {
-        case.attempt.path = Some(MASKED.into());
+        context.attempt.path = Some(MASKED.into());
     }
-    case.heed(listed(case, head).map_err(Objection::from))?;
-    case.heed(in_path)?;
-    if case.inspector.rego().is_some() {
-        case.heed(unambiguous(head))?;
+    context.enforce(listed(context, head).map_err(Objection::from))?;
+    context.enforce(in_path)?;
+    if context.inspector.rego().is_some() {
+        context.enforce(unambiguous(head))?;
     }
-    case.heed(names(head))?;
-    let size = case.attempt.bytes.unwrap_or(0) as usize;
-    let verdict = match search_at_once(case, size, |scan| scan.request(head, body)) {
+    context.enforce(names(head))?;
+    let size = context.attempt.bytes.unwrap_or(0) as usize;
+    let verdict = match search_at_once(context, size, |scan| scan.request(head, body)) {
         Some(verdict) => verdict,
         None => {
             let (head, body) = (head.clone(), body.clone());
-            Box::pin(search_aside(case, move |scan| scan.request(&head, &body))).await
+            Box::pin(search_aside(context, move |scan| scan.request(&head, &body))).await
         }
     };
-    case.heed(verdict)
+    context.enforce(verdict)
 }
 
 /// Judges a WebSocket message.
-pub(crate) async fn message(case: &mut Case, bytes: &Bytes) -> Result<(), Denial> {
+pub(crate) async fn message(context: &mut RequestContext, bytes: &Bytes) -> Result<(), Denial> {
     let bytes = bytes.clone();
-    let verdict = search(case, bytes.len(), move |scan| {
-        scan.part("a message", Part::Message(&bytes)).and_then(|()| content::message(scan.case, &bytes))
+    let verdict = search(context, bytes.len(), move |scan| {
+        scan.part("a message", Part::Message(&bytes)).and_then(|()| content::message(scan.context, &bytes))
     });
     let verdict = verdict.await;
-    case.heed(verdict)
+    context.enforce(verdict)
 }
 
-pub(crate) async fn grpc_message(case: &mut Case, message: &Message) -> Result<(), Denial> {
+pub(crate) async fn grpc_message(context: &mut RequestContext, message: &Message) -> Result<(), Denial> {
     let message = message.clone();
-    let verdict = search(case, message.wire().len(), move |scan| {
-        let plain = message.plain(&scan.case.link.gateway.room, scan.max_decoded)?;
+    let verdict = search(context, message.wire().len(), move |scan| {
+        let plain = message.plain(&scan.context.link.gateway.quotas, scan.max_decoded)?;
         if message.is_compressed() {
             scan.part("a message", Part::Message(message.payload()))?;
         }
         scan.part("a message", Part::Message(&plain))?;
         protobuf::apart(&plain).map_or(Ok(()), |fields| scan.part("a message", Part::Message(&fields)))?;
-        content::message(scan.case, &plain)
+        content::message(scan.context, &plain)
     });
     let verdict = verdict.await;
-    case.heed(verdict)
+    context.enforce(verdict)
 }
 
-pub(crate) async fn trailers(case: &mut Case, trailers: &HeaderMap) -> Result<(), Denial> {
+pub(crate) async fn trailers(context: &mut RequestContext, trailers: &HeaderMap) -> Result<(), Denial> {
     let trailers = trailers.clone();
-    let verdict = search(case, head::fields_size(&trailers), move |scan| scan.trailers(&trailers)).await;
-    case.heed(verdict)
+    let verdict = search(context, head::fields_size(&trailers), move |scan| scan.trailers(&trailers)).await;
+    context.enforce(verdict)
 }
 
-fn listed(case: &Case, head: &Parts) -> Result<(), Refusal> {
+fn listed(context: &RequestContext, head: &Parts) -> Result<(), Refusal> {
     let (method, path) = (head.method.as_str(), head.uri.path());
-    if case.permit.payload().requests.is_empty() {
+    if context.permit.payload().requests.is_empty() {
         return Ok(());
     }
     let claimed =
         |names: &'static [&str]| names.iter().flat_map(|name| head.headers.get_all(*name)).map(head::text);
     for method in claimed(&OTHER_METHOD).chain([method]) {
-        claimed(&OTHER_PATH).chain([path]).try_for_each(|path| case.permit.request(method, path))?;
+        claimed(&OTHER_PATH).chain([path]).try_for_each(|path| context.permit.request(method, path))?;
     }
     Ok(())
 }
@@ -137,27 +137,27 @@ fn names(head: &mut Parts) -> Result<(), Objection> {
 
 /// Runs `look` at once if it is sure to be quick, and otherwise on another thread.
 async fn search(
-    case: &Case,
+    context: &RequestContext,
     size: usize,
     look: impl Fn(&Scan<'_>) -> Result<(), Objection> + Clone + Send + 'static,
 ) -> Result<(), Objection> {
-    match search_at_once(case, size, &look) {
+    match search_at_once(context, size, &look) {
         Some(verdict) => verdict,
-        None => Box::pin(search_aside(case, look)).await,
+        None => Box::pin(search_aside(context, look)).await,
     }
 }
 
 /// `None` if it takes more time or memory than there is at once.
 fn search_at_once(
-    case: &Case,
+    context: &RequestContext,
     size: usize,
     look: impl Fn(&Scan<'_>) -> Result<(), Objection>,
 ) -> Option<Result<(), Objection>> {
-    if size > QUICK_BYTES || case.inspector.rego().is_some() {
+    if size > QUICK_BYTES || context.inspector.rego().is_some() {
         return None;
     }
-    let max_decoded = inspect::max_payload(case.permit.scan()).min(QUICK_BYTES);
-    match case.link.gateway.room.at_once(|| look(&Scan { case, max_decoded }))? {
+    let max_decoded = inspect::max_payload(context.permit.scan()).min(QUICK_BYTES);
+    match context.link.gateway.quotas.at_once(|| look(&Scan { context, max_decoded }))? {
         Err(objection) if objection.finding.as_deref() == Some(&Kind::DecodedTooLarge) => None,
         Err(objection) if is_busy(&objection) => None,
         verdict => Some(verdict),
@@ -165,15 +165,15 @@ fn search_at_once(
 }
 
 async fn search_aside(
-    case: &Case,
+    context: &RequestContext,
     look: impl Fn(&Scan<'_>) -> Result<(), Objection> + Clone + Send + 'static,
 ) -> Result<(), Objection> {
-    let (room, max_decoded) = (&case.link.gateway.room, inspect::max_payload(case.permit.scan()));
+    let (quotas, max_decoded) = (&context.link.gateway.quotas, inspect::max_payload(context.permit.scan()));
     let scan = move || {
-        let (case, look) = (case.clone(), look.clone());
-        room.spawn_scan(move || look(&Scan { case: &case, max_decoded }))
+        let (context, look) = (context.clone(), look.clone());
+        quotas.spawn_scan(move || look(&Scan { context: &context, max_decoded }))
     };
-    room.retry_when_free(max_decoded, scan).await
+    quotas.retry_when_free(max_decoded, scan).await
 }
 
 fn is_secret(objection: &Objection) -> bool {
@@ -181,7 +181,7 @@ fn is_secret(objection: &Objection) -> bool {
 }
 
 struct Scan<'a> {
-    case: &'a Case,
+    context: &'a RequestContext,
     max_decoded: usize,
 }
 
@@ -205,8 +205,8 @@ impl Scan<'_> {
             let look =
                 |bytes: &[u8]| self.part("the body", Part::Body { bytes, content_type, content_encoding });
             look(&body.bytes).or_else(|objection| {
-                let takes_unknown = self.case.key.is_none();
-                let read = || OAuthRequest::read(&self.case.link, head, &body.bytes, takes_unknown);
+                let takes_unknown = self.context.key.is_none();
+                let read = || OAuthRequest::read(&self.context.link, head, &body.bytes, takes_unknown);
                 let oauth = is_secret(&objection).then(read).flatten().ok_or(objection)?;
                 for token in &oauth.unknown {
                     self.authentication("the body", "authorization", token)?;
@@ -220,7 +220,7 @@ impl Scan<'_> {
     fn header(&self, header: &HeaderName, value: &[u8]) -> Result<(), Objection> {
         let name = header.as_str();
         // Where the gateway holds the key, a second one is the agent's way into another account.
-        if Scanner::authenticates(name) && (self.case.key.is_none() || header == COOKIE) {
+        if Scanner::authenticates(name) && (self.context.key.is_none() || header == COOKIE) {
             self.authentication("a header", name, value)
         } else {
             self.part("a header", Part::Trailer { name, value })
@@ -229,8 +229,8 @@ impl Scan<'_> {
 
     /// Searches a value with which the request authenticates itself.
     fn authentication(&self, place: &str, name: &str, value: &[u8]) -> Result<(), Objection> {
-        let host = self.case.link.host.as_str();
-        let is_listed = self.case.permit.rule().is_some_and(|rule| !rule.contains('*'));
+        let host = self.context.link.host.as_str();
+        let is_listed = self.context.permit.rule().is_some_and(|rule| !rule.contains('*'));
         self.part(place, Part::Header { name, value, host, is_listed }).map_err(|mut objection| {
             if let (Some(Kind::Secret(kind)), Some(detail)) =
                 (objection.finding.as_deref(), &mut objection.detail)
@@ -250,7 +250,7 @@ impl Scan<'_> {
         look: impl Fn(&[u8]) -> Result<(), Objection>,
     ) -> Result<(), Objection> {
         look(text).or_else(|objection| {
-            let rest = is_secret(&objection).then(|| tokens::without_issued(&self.case.link, text));
+            let rest = is_secret(&objection).then(|| tokens::without_issued(&self.context.link, text));
             look(&rest.flatten().ok_or(objection)?)
         })
     }
@@ -263,7 +263,7 @@ impl Scan<'_> {
     }
 
     fn part(&self, place: &str, part: Part<'_>) -> Result<(), Objection> {
-        let Case { inspector, permit, .. } = self.case;
+        let RequestContext { inspector, permit, .. } = self.context;
         let verdict =
             inspector.scan_within(part, &permit.payload().may_carry, permit.scan(), self.max_decoded);
         verdict.map_err(|objection| objection.within(place))

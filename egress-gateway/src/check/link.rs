@@ -11,9 +11,9 @@ use crate::downstream::half_close::HalfClose;
 use crate::inspect::Objection;
 use crate::resources::tasks::Tasks;
 use crate::upstream::dial::Upstream;
-use crate::upstream::pool::Origin;
+use crate::upstream::pool::Upstreams;
 
-pub(crate) struct Link {
+pub(crate) struct ClientConnection {
     pub(crate) gateway: Arc<Gateway>,
     /// The connection, as records describe it.
     pub(crate) attempt: Decision,
@@ -21,15 +21,15 @@ pub(crate) struct Link {
     pub(crate) host: HostName,
     pub(crate) tls: bool,
     pub(crate) upstream: Upstream,
-    pub(crate) origin: Origin,
+    pub(crate) upstreams: Upstreams,
     pub(crate) half_close: HalfClose,
     /// Whatever can reach the server runs here.
     pub(crate) tasks: Tasks,
     /// What takes over the connection once it has stopped speaking HTTP.
-    pub(crate) sequel: Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>,
+    pub(crate) upgraded: Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>,
 }
 
-impl Link {
+impl ClientConnection {
     /// Records a refusal of the connection itself.
     pub(crate) fn deny(&self, objection: Objection) {
         self.gateway

@@ -7,7 +7,7 @@ use egress_policy::{Action, Decision, Permit, Protocol, Reason, Refusal};
 use egress_session::{Flow, NotAdmitted, Rules, Session};
 use egress_system::clock::now;
 
-use super::link::Link;
+use super::link::ClientConnection;
 use super::stop::Stop;
 use crate::downstream::answer::Denial;
 use crate::downstream::body::Unread;
@@ -19,8 +19,8 @@ use crate::snapshot::Snapshot;
 pub(crate) const MASKED: &str = "[masked]";
 
 #[derive(Clone)]
-pub(crate) struct Case {
-    pub(crate) link: Arc<Link>,
+pub(crate) struct RequestContext {
+    pub(crate) link: Arc<ClientConnection>,
     pub(crate) rules: Arc<Rules>,
     pub(crate) inspector: Arc<Inspector>,
     pub(crate) permit: Permit,
@@ -32,12 +32,12 @@ pub(crate) struct Case {
     observed: Option<Objection>,
 }
 
-impl Case {
+impl RequestContext {
     pub(crate) fn open(
-        link: Arc<Link>,
+        link: Arc<ClientConnection>,
         method: Option<String>,
         path: Option<String>,
-    ) -> Result<Case, Denial> {
+    ) -> Result<RequestContext, Denial> {
         let attempt = Decision { event: Action::Request, method, path, ..link.attempt.clone() };
         let Snapshot { rules, inspector, .. } = link.gateway.in_force.snapshot();
         let deny = |attempt, objection| Denial::record(&link.gateway.session, &rules, attempt, objection);
@@ -57,22 +57,23 @@ impl Case {
             key => key.and_then(Result::ok),
         };
         let observed = permit.observed().cloned().map(Objection::from);
-        Ok(Case { link, rules, inspector, permit, attempt, key, observed })
+        Ok(RequestContext { link, rules, inspector, permit, attempt, key, observed })
     }
 
-    /// A case for the next message of this request's stream.
-    pub(crate) fn next(&self) -> Result<Case, Denial> {
+    /// A context for the next message of this request's stream.
+    pub(crate) fn next(&self) -> Result<RequestContext, Denial> {
         let Decision { method, path, .. } = &self.attempt;
-        let case = Case::open(self.link.clone(), method.clone(), path.clone())?;
+        let context = RequestContext::open(self.link.clone(), method.clone(), path.clone())?;
         if let (Some(method), Some(path)) = (method, path) {
-            case.rules
-                .enforce(case.permit.request(method, path))
-                .map_err(|refusal| case.deny(refusal.into()))?;
+            context
+                .rules
+                .enforce(context.permit.request(method, path))
+                .map_err(|refusal| context.deny(refusal.into()))?;
         }
-        Ok(case)
+        Ok(context)
     }
 
-    /// Whether other rules have come into force since the case was opened.
+    /// Whether other rules have come into force since this was opened.
     pub(crate) fn is_stale(&self) -> bool {
         self.rules.is_stale()
     }
@@ -82,7 +83,7 @@ impl Case {
         if self.is_stale() {
             let fresh = self.next()?;
             let attempt = Decision { rule: fresh.attempt.rule.clone(), ..self.attempt.clone() };
-            *self = Case { attempt, ..fresh };
+            *self = RequestContext { attempt, ..fresh };
         }
         Ok(())
     }
@@ -93,7 +94,7 @@ impl Case {
     }
 
     /// Refuses on an objection, unless observe mode sets it aside for the record.
-    pub(crate) fn heed(&mut self, verdict: Result<(), Objection>) -> Result<(), Denial> {
+    pub(crate) fn enforce(&mut self, verdict: Result<(), Objection>) -> Result<(), Denial> {
         let observed = match verdict {
             Err(objection) if is_busy(&objection) => Err(objection),
             verdict => self.rules.enforce(verdict),
@@ -128,7 +129,7 @@ impl Case {
 
     /// Spends a call and records it. Nothing may be sent before this. `None` if the rules are stale.
     ///
-    /// A stream's later messages are paid for with [`Case::allow_on`].
+    /// A stream's later messages are paid for with [`RequestContext::allow_on`].
     pub(crate) fn admit(&self, is_stream: bool) -> Result<Option<Flow>, Denial> {
         let ((attempt, observed), session) = (self.outcome(), &self.link.gateway.session);
         let open = if is_stream { Session::open } else { Session::open_request };

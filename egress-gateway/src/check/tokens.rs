@@ -17,7 +17,7 @@ use http::{HeaderMap, Method};
 use percent_encoding::percent_decode;
 
 use super::issued::Value;
-use super::link::Link;
+use super::link::ClientConnection;
 use crate::codec::head;
 use crate::inspect::QUICK_BYTES;
 use crate::tools::read_json;
@@ -52,12 +52,12 @@ pub(crate) struct OAuthRequest {
 
 /// Notes the tokens in an OAuth response as it passes.
 pub(crate) struct OAuthResponse {
-    link: Arc<Link>,
+    link: Arc<ClientConnection>,
     body: Vec<u8>,
 }
 
 /// Notes the secrets that a server gives out in its response's headers, such as a session's id.
-pub(crate) fn note_headers(link: &Link, response: &HeaderMap) {
+pub(crate) fn note_headers(link: &ClientConnection, response: &HeaderMap) {
     let options = Options { max_decoded: QUICK_BYTES, ..Options::default() };
     for (name, value) in response.iter().filter(|(_, value)| (MIN_TOKEN..MAX_OAUTH).contains(&value.len())) {
         let name = name.as_str();
@@ -72,7 +72,7 @@ pub(crate) fn note_headers(link: &Link, response: &HeaderMap) {
 }
 
 /// A copy of `text` with stars in place of what the host issued. `None` if there is nothing of that in it.
-pub(crate) fn without_issued(link: &Link, text: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn without_issued(link: &ClientConnection, text: &[u8]) -> Option<Vec<u8>> {
     let mut copy = text.to_vec();
     for word in copy.split_mut(ends_word).filter(|word| word.len() >= MIN_TOKEN) {
         if link.gateway.issued.has(Value::Token { host: link.host.as_str(), token: word }) {
@@ -96,7 +96,12 @@ pub(crate) fn asks_for_token(head: &Parts, body: &[u8]) -> bool {
 
 impl OAuthRequest {
     /// `None` if it is no OAuth request. Without `takes_unknown`, only what the host issued is taken out.
-    pub(crate) fn read(link: &Link, head: &Parts, body: &[u8], takes_unknown: bool) -> Option<OAuthRequest> {
+    pub(crate) fn read(
+        link: &ClientConnection,
+        head: &Parts,
+        body: &[u8],
+        takes_unknown: bool,
+    ) -> Option<OAuthRequest> {
         let is_endpoint = is_oauth_endpoint(head.uri.path());
         if !(is_endpoint && may_be_oauth(head, body) || asks_for_token(head, body)) {
             return None;
@@ -122,7 +127,7 @@ impl OAuthRequest {
 }
 
 impl OAuthResponse {
-    pub(crate) fn new(link: &Arc<Link>) -> OAuthResponse {
+    pub(crate) fn new(link: &Arc<ClientConnection>) -> OAuthResponse {
         OAuthResponse { link: link.clone(), body: Vec::new() }
     }
 }
@@ -155,7 +160,7 @@ impl Filter for OAuthResponse {
     }
 }
 
-fn note_words(link: &Link, text: &[u8]) {
+fn note_words(link: &ClientConnection, text: &[u8]) {
     for token in text.split(ends_word).filter(|word| word.len() >= MIN_TOKEN) {
         link.gateway.issued.note(Value::Token { host: link.host.as_str(), token });
     }

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use super::admit::{Admission, admit};
 use super::judge;
 use super::original::Original;
-use super::request::Case;
+use super::request::RequestContext;
 use super::stop::Stop;
 use crate::codec::frames::{CLOSE, Header, MAX_CONTROL, Reader};
 use crate::codec::head;
@@ -36,23 +36,23 @@ const PIECE: usize = 16 << 10;
 
 /// Sends the handshake, and leaves the relay to take over the connection if the server agrees.
 pub(crate) async fn open(
-    mut case: Case,
+    mut context: RequestContext,
     original: Original,
     client: OnUpgrade,
 ) -> Result<Response<Reply>, Stop> {
-    let Admission { mut head, body, flow, renewal, .. } = admit(&mut case, original).await?;
+    let Admission { mut head, body, flow, renewal, .. } = admit(&mut context, original).await?;
     head::set_length(&mut head, &body);
-    let mut response = send(&case, renewal, head, Payload::Whole(body)).await?;
+    let mut response = send(&context, renewal, head, Payload::Whole(body)).await?;
     let server = hyper::upgrade::on(&mut response);
     flow.answered(response.status().as_u16());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        response.body_mut().count_toward(Arc::new(flow), &case.link.tasks);
+        response.body_mut().count_toward(Arc::new(flow), &context.link.tasks);
     } else if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
         return Err(io::Error::other("it chose a WebSocket extension that was not offered").into());
     } else {
-        let link = case.link.clone();
-        *link.sequel.lock() = Some(Box::pin(async move {
-            if let Err(error) = relay(&case, &flow, client, server).await {
+        let link = context.link.clone();
+        *link.upgraded.lock() = Some(Box::pin(async move {
+            if let Err(error) = relay(&context, &flow, client, server).await {
                 flow.fail(error);
             }
         }));
@@ -60,7 +60,7 @@ pub(crate) async fn open(
     Ok(response)
 }
 
-async fn relay(call: &Case, flow: &Flow, client: OnUpgrade, server: OnUpgrade) -> io::Result<()> {
+async fn relay(call: &RequestContext, flow: &Flow, client: OnUpgrade, server: OnUpgrade) -> io::Result<()> {
     let halves = async |upgrade: OnUpgrade| {
         let (from, to) = split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
         io::Result::Ok((BufReader::with_capacity(PIECE, from), BufWriter::with_capacity(PIECE, to)))
@@ -104,28 +104,29 @@ async fn relay(call: &Case, flow: &Flow, client: OnUpgrade, server: OnUpgrade) -
 
 /// Sets `is_inside_frame` while the server has only part of a frame, after which it can be sent no other.
 async fn up(
-    call: &Case,
+    call: &RequestContext,
     flow: &Flow,
     client: impl AsyncBufRead + Unpin,
     server: &mut (impl AsyncWrite + Unpin),
     is_inside_frame: &mut bool,
 ) -> Result<(), Stop> {
-    let mut client = Reader::new(client, &call.link.gateway.room);
+    let mut client = Reader::new(client, &call.link.gateway.quotas);
     loop {
         client.wait().await.map_err(|why| call.unread(why))?;
-        let mut case = call.next()?;
-        let (opcode, content) = client.message(case.most_bytes()).await.map_err(|why| case.unread(why))?;
+        let mut context = call.next()?;
+        let (opcode, content) =
+            client.message(context.most_bytes()).await.map_err(|why| context.unread(why))?;
         // An empty message still says something.
-        case.attempt.bytes = Some(content.len().max(1) as u64);
-        case.attempt.payload_sha256 = Some(sha256(&content));
-        judge_message(&mut case, &content).await?;
-        case.allow_on(flow)?;
+        context.attempt.bytes = Some(content.len().max(1) as u64);
+        context.attempt.payload_sha256 = Some(sha256(&content));
+        judge_message(&mut context, &content).await?;
+        context.allow_on(flow)?;
         let header = Header::whole(opcode, content.len(), Some(new_mask()?));
         *is_inside_frame = true;
         server.write_all(&header.to_bytes()).await?;
         for piece in content.chunks(PIECE) {
-            if case.is_stale() {
-                judge_message(&mut case, &content).await?;
+            if context.is_stale() {
+                judge_message(&mut context, &content).await?;
             }
             write_piece(server, &header, piece).await?;
         }
@@ -135,11 +136,11 @@ async fn up(
 }
 
 /// Judges a message by the rules in force, and again if they change before that is done.
-async fn judge_message(case: &mut Case, content: &Bytes) -> Result<(), Stop> {
+async fn judge_message(context: &mut RequestContext, content: &Bytes) -> Result<(), Stop> {
     loop {
-        case.refresh()?;
-        judge::message(case, content).await?;
-        if !case.is_stale() {
+        context.refresh()?;
+        judge::message(context, content).await?;
+        if !context.is_stale() {
             return Ok(());
         }
     }
@@ -147,7 +148,7 @@ async fn judge_message(case: &mut Case, content: &Bytes) -> Result<(), Stop> {
 
 /// Passes frames as they come, unless there is something to watch for, which takes whole messages.
 async fn down(
-    call: &Case,
+    call: &RequestContext,
     flow: &Flow,
     mut server: impl AsyncBufRead + Unpin,
     client: &Mutex<impl AsyncWrite + Unpin>,
@@ -160,17 +161,17 @@ async fn down(
             flow.received(tokio::io::copy_buf(&mut (&mut server).take(header.length), &mut *client).await?);
         }
     };
-    let room = &call.link.gateway.room;
-    let mut server = Reader::new(server, room);
+    let quotas = &call.link.gateway.quotas;
+    let mut server = Reader::new(server, quotas);
     loop {
         server.wait().await?;
         let (opcode, content) = server.message(MAX_WATCHED).await?;
         flow.received(content.len() as u64);
         let watched = || match watch.whole(&content)? {
-            Cow::Owned(masked) => io::Result::Ok(room.adopt(masked.into())?),
+            Cow::Owned(masked) => io::Result::Ok(quotas.adopt(masked.into())?),
             Cow::Borrowed(_) => Ok(content.clone()),
         };
-        let watched = if content.len() > PIECE { room.aside(watched).await } else { watched() };
+        let watched = if content.len() > PIECE { quotas.offload(watched).await } else { watched() };
         write(&mut *client.lock().await, opcode, &watched?, None).await?;
     }
 }

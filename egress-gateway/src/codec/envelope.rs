@@ -8,7 +8,7 @@ use egress_policy::Reason;
 use http::HeaderName;
 
 use crate::inspect::Objection;
-use crate::resources::quotas::{Buffer, Room};
+use crate::resources::quotas::{Buffer, Quotas};
 
 pub(crate) const GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 const PREFIX: usize = 5;
@@ -47,11 +47,11 @@ impl Message {
     }
 
     /// The payload, decompressed if its flag says so.
-    pub(crate) fn plain(&self, room: &Room, most: usize) -> Result<Bytes, Objection> {
+    pub(crate) fn plain(&self, quotas: &Quotas, most: usize) -> Result<Bytes, Objection> {
         if !self.is_compressed() {
             return Ok(self.wire.slice(PREFIX..));
         }
-        let (mut plain, mut kept) = (room.buffer(), Ok(()));
+        let (mut plain, mut kept) = (quotas.buffer(), Ok(()));
         let mut decode = || {
             let mut decoder = Decoder::new(Some(self.coding.as_deref().ok_or(DecodeError::UnknownCoding)?))?;
             decoder.feed(self.payload(), most, |block| {
@@ -70,8 +70,8 @@ impl Message {
 }
 
 impl Splitter {
-    pub(crate) fn new(room: &Room, coding: Option<String>) -> Splitter {
-        Splitter { buffer: room.buffer(), coding: coding.map(Arc::from) }
+    pub(crate) fn new(quotas: &Quotas, coding: Option<String>) -> Splitter {
+        Splitter { buffer: quotas.buffer(), coding: coding.map(Arc::from) }
     }
 
     pub(crate) fn has_begun(&self) -> bool {
@@ -128,7 +128,8 @@ mod tests {
         let payloads: [&[u8]; 3] = [b"first", b"", b"the third"];
         let stream = payloads.map(|payload| [&Message::prefix(payload.len()), payload].concat()).concat();
         for size in 1..=stream.len() {
-            let (mut splitter, mut got) = (Splitter::new(&Room::new(&Default::default()), None), Vec::new());
+            let (mut splitter, mut got) =
+                (Splitter::new(&Quotas::new(&Default::default()), None), Vec::new());
             for mut piece in stream.chunks(size).map(Bytes::copy_from_slice) {
                 while let Some(message) = splitter.next(&mut piece, 9).unwrap() {
                     got.push(message.payload().to_vec());

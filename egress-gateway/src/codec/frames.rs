@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use crate::downstream::body::Unread;
 use crate::downstream::pace::Pace;
 use crate::inspect::Objection;
-use crate::resources::quotas::{Buffer, Room};
+use crate::resources::quotas::{Buffer, Quotas};
 
 const CONTINUATION: u8 = 0;
 const TEXT: u8 = 1;
@@ -31,7 +31,7 @@ pub(crate) struct Header {
 /// Joins fragments. A control frame comes out at once, even from between two of them.
 pub(crate) struct Reader<R> {
     stream: R,
-    room: Arc<Room>,
+    quotas: Arc<Quotas>,
     /// The opcode, the content so far and the deadline of an unfinished message.
     partial: Option<(u8, Buffer, Pace)>,
 }
@@ -77,8 +77,8 @@ impl Header {
 }
 
 impl<R: AsyncBufRead + Unpin> Reader<R> {
-    pub(crate) fn new(stream: R, room: &Arc<Room>) -> Self {
-        Reader { stream, room: room.clone(), partial: None }
+    pub(crate) fn new(stream: R, quotas: &Arc<Quotas>) -> Self {
+        Reader { stream, quotas: quotas.clone(), partial: None }
     }
 
     /// Waits, for as long as it takes, until a message has begun.
@@ -97,9 +97,9 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
             let ((opcode, mut content, mut pace), most) = match (header.first & !FINAL, self.partial.take()) {
                 (opcode @ CLOSE..=PONG, partial) if is_final && header.length <= MAX_CONTROL as u64 => {
                     self.partial = partial;
-                    ((opcode, self.room.buffer(), Pace::start()), MAX_CONTROL)
+                    ((opcode, self.quotas.buffer(), Pace::start()), MAX_CONTROL)
                 }
-                (opcode @ (TEXT | BINARY), None) => ((opcode, self.room.buffer(), Pace::start()), most),
+                (opcode @ (TEXT | BINARY), None) => ((opcode, self.quotas.buffer(), Pace::start()), most),
                 (CONTINUATION, Some(partial)) => (partial, most),
                 _ => {
                     return Err(

@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 
-use crate::check::link::Link;
+use crate::check::link::ClientConnection;
 use crate::downstream::body::Whole;
 use crate::inspect::Objection;
 
@@ -53,7 +53,7 @@ pub(crate) fn shape(head: &Parts) -> Result<Shape, Objection> {
 }
 
 /// Checks that wherever the request names a host, it is the connection's.
-pub(crate) fn same_host(head: &Parts, link: &Link) -> Result<(), Objection> {
+pub(crate) fn same_host(head: &Parts, link: &ClientConnection) -> Result<(), Objection> {
     let is_same = |authority: &Authority| {
         let name = authority.host();
         !authority.as_str().contains('@')

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use tokio::time::{Sleep, sleep};
 
-use crate::downstream::pace::PATIENCE;
+use crate::downstream::pace::TIMEOUT;
 
 const PREFACE_BYTES: usize = 24;
 const FRAME_HEADER_BYTES: usize = 9;
@@ -67,7 +67,7 @@ impl HeaderBlocks {
         if !self.is_open() {
             return Poll::Pending;
         }
-        let deadline = self.deadline.get_or_insert_with(|| Box::pin(sleep(PATIENCE)));
+        let deadline = self.deadline.get_or_insert_with(|| Box::pin(sleep(TIMEOUT)));
         deadline.as_mut().poll(cx).map(|()| io::ErrorKind::TimedOut.into())
     }
 }

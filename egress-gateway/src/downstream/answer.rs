@@ -25,7 +25,7 @@ pub(crate) struct Denial {
     finding: Option<Box<Kind>>,
     retry_after: Option<u64>,
     /// The same in the client's own protocol.
-    told_as: Option<Box<(StatusCode, String)>>,
+    answered_as: Option<Box<(StatusCode, String)>>,
 }
 
 impl Denial {
@@ -33,7 +33,7 @@ impl Denial {
         let decision =
             session.verdicts.deny(by, Decision { detail: objection.detail, ..attempt }, objection.refusal);
         let retry_after = refusal::retry_after(session, decision.reason);
-        Denial { decision: decision.into(), finding: objection.finding, retry_after, told_as: None }
+        Denial { decision: decision.into(), finding: objection.finding, retry_after, answered_as: None }
     }
 
     /// For a refusal that the session has made, and so has recorded.
@@ -43,7 +43,7 @@ impl Denial {
             decision: Decision { reason: Some(reason), rule: None, ..attempt }.into(),
             finding: None,
             retry_after,
-            told_as: None,
+            answered_as: None,
         }
     }
 
@@ -57,19 +57,19 @@ impl Denial {
     }
 
     /// Answers with the JSON that `word` makes of the refusal, if it makes any. A 429 or 503 stays as it is.
-    pub(crate) fn told_as(
+    pub(crate) fn answered_as(
         self,
         status: StatusCode,
         word: impl FnOnce(&Objection) -> Option<String>,
     ) -> Denial {
         let json = self.objection().filter(|_| !self.is_temporary()).and_then(|objection| word(&objection));
-        Denial { told_as: json.map(|json| Box::new((status, json))), ..self }
+        Denial { answered_as: json.map(|json| Box::new((status, json))), ..self }
     }
 
     /// Answers with an empty 202 if `tell` has told the client of the refusal in another way.
-    pub(crate) fn told_elsewhere(self, tell: impl FnOnce(&Objection) -> bool) -> Denial {
+    pub(crate) fn answered_elsewhere(self, tell: impl FnOnce(&Objection) -> bool) -> Denial {
         let is_told = self.objection().is_some_and(|objection| tell(&objection));
-        Denial { told_as: is_told.then(|| Box::new((StatusCode::ACCEPTED, String::new()))), ..self }
+        Denial { answered_as: is_told.then(|| Box::new((StatusCode::ACCEPTED, String::new()))), ..self }
     }
 
     fn objection(&self) -> Option<Objection> {
@@ -80,7 +80,7 @@ impl Denial {
 
     /// A 403, which SDKs do not retry, or a 429 or 503 where waiting does help.
     pub(crate) fn http(&self) -> Response<Reply> {
-        if let Some((status, json)) = self.told_as.as_deref() {
+        if let Some((status, json)) = self.answered_as.as_deref() {
             return explained(*status, json.clone());
         }
         let status = refusal::status(self.decision.reason, self.is_temporary());

@@ -11,7 +11,7 @@ use hyper::body::{Body, Incoming};
 use sha2::{Digest, Sha256};
 
 use super::pace::Pace;
-use crate::check::request::Case;
+use crate::check::request::RequestContext;
 use crate::codec::head;
 use crate::inspect::Objection;
 
@@ -30,10 +30,14 @@ pub(crate) enum Unread {
     PeerLeft,
 }
 
-/// Reads the body, and puts its size and hash in the case's record.
-pub(crate) async fn read(case: &mut Case, body: &mut Incoming, waits_to_send: bool) -> Result<Whole, Unread> {
+/// Reads the body, and puts its size and hash in the record.
+pub(crate) async fn read(
+    context: &mut RequestContext,
+    body: &mut Incoming,
+    waits_to_send: bool,
+) -> Result<Whole, Unread> {
     let mut tally = Tally::default();
-    let outcome = collect(case, body, &mut tally).await;
+    let outcome = collect(context, body, &mut tally).await;
     // Most clients read no answer until they have sent everything.
     let is_known = match &outcome {
         Ok(_) => true,
@@ -42,8 +46,8 @@ pub(crate) async fn read(case: &mut Case, body: &mut Incoming, waits_to_send: bo
         }
         Err(_) => false,
     };
-    case.attempt.bytes = Some(case.attempt.bytes.unwrap_or(0) + tally.bytes as u64);
-    case.attempt.payload_sha256 = is_known.then(|| hex::encode(tally.hash.finalize()));
+    context.attempt.bytes = Some(context.attempt.bytes.unwrap_or(0) + tally.bytes as u64);
+    context.attempt.payload_sha256 = is_known.then(|| hex::encode(tally.hash.finalize()));
     outcome
 }
 
@@ -56,12 +60,12 @@ pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-async fn collect(case: &Case, body: &mut Incoming, tally: &mut Tally) -> Result<Whole, Unread> {
+async fn collect(context: &RequestContext, body: &mut Incoming, tally: &mut Tally) -> Result<Whole, Unread> {
     if body.is_end_stream() {
         return Ok(Whole::default());
     }
     let (most, mut buffer, mut trailers, mut pace) =
-        (case.most_bytes(), case.link.gateway.room.buffer(), None, Pace::start());
+        (context.most_bytes(), context.link.gateway.quotas.buffer(), None, Pace::start());
     let declared = body.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX));
     if declared.is_some_and(|declared| declared > most) {
         return Err(Objection::too_large(most).into());

@@ -6,7 +6,7 @@ use std::io::Read;
 use egress_audit::inert;
 use egress_proto::paths::GATEWAY_ROOT;
 
-use crate::check::link::Link;
+use crate::check::link::ClientConnection;
 
 /// The variable that Node needs. Every sandbox that has the root has it.
 const NODES_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
@@ -15,7 +15,7 @@ const BARE_ENVIRONMENT: &str =
 const MAX_ENVIRONMENT: u64 = 1 << 20;
 
 /// For a client that has said so with a TLS alert.
-pub(crate) fn cause(link: &Link) -> String {
+pub(crate) fn cause(link: &ClientConnection) -> String {
     let cause = outdated_sandbox(link).map_or_else(
         || {
             format!(
@@ -30,7 +30,7 @@ pub(crate) fn cause(link: &Link) -> String {
 
 /// Node sends no alert, and only closes the connection. So do clients that turn out not to need theirs,
 /// which is why this is no denial, and why only a client that has a reason to distrust draws the note.
-pub(crate) async fn explain_silent_close(link: &Link) {
+pub(crate) async fn explain_silent_close(link: &ClientConnection) {
     let cause = match (outdated_sandbox(link), link.attempt.pid) {
         (Some(cause), _) => cause.to_owned(),
         (None, Some(pid)) => {
@@ -51,7 +51,7 @@ pub(crate) async fn explain_silent_close(link: &Link) {
     ));
 }
 
-fn outdated_sandbox(link: &Link) -> Option<&'static str> {
+fn outdated_sandbox(link: &ClientConnection) -> Option<&'static str> {
     let share = &link.gateway.share;
     if !share.join(GATEWAY_ROOT).exists() {
         Some("its sandbox is older than the agent's first payload rule, and has to be started again")

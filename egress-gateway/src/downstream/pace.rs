@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use crate::inspect::Objection;
 
 /// How long a handshake or a head may take, and a body or a message may pause.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 /// Each byte earns this much time, so a sender has to keep up 1 KB/s.
 const PER_BYTE: Duration = Duration::from_millis(1);
 
@@ -27,7 +27,7 @@ pub(crate) struct HeadTimer(pub(crate) Arc<AtomicU64>);
 
 impl Pace {
     pub(crate) fn start() -> Pace {
-        Pace(Instant::now() + PATIENCE)
+        Pace(Instant::now() + TIMEOUT)
     }
 
     pub(crate) async fn wait<T>(&self, next: impl Future<Output = T>) -> Result<T, Objection> {
@@ -44,7 +44,7 @@ impl Pace {
 
     pub(crate) fn earn(&mut self, bytes: usize) {
         let earned = PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX));
-        self.0 = (self.0 + earned).min(Instant::now() + PATIENCE);
+        self.0 = (self.0 + earned).min(Instant::now() + TIMEOUT);
     }
 }
 
@@ -63,7 +63,7 @@ impl hyper::rt::Timer for HeadTimer {
     }
 
     fn sleep_until(&self, _: std::time::Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        self.sleep(PATIENCE)
+        self.sleep(TIMEOUT)
     }
 }
 
@@ -83,6 +83,6 @@ impl Future for HeadSleep {
         if self.idle_at > 0 && self.reads.load(Ordering::Relaxed) == self.idle_at {
             return Poll::Pending;
         }
-        self.sleep.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(cx)
+        self.sleep.get_or_insert_with(|| Box::pin(sleep(TIMEOUT))).as_mut().poll(cx)
     }
 }

@@ -26,13 +26,13 @@ const LINGER: Duration = Duration::from_secs(1);
 const MAX_DISCARDED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Speech {
+pub(crate) enum AppProtocol {
     Tls,
     Http,
     Unknown,
 }
 
-impl Speech {
+impl AppProtocol {
     pub(crate) fn of(first_bytes: &[u8]) -> Self {
         match first_bytes.first() {
             Some(&HANDSHAKE_RECORD) => Self::Tls,
@@ -92,31 +92,37 @@ pub(crate) fn response(session: &Session, decision: &Decision) -> Vec<u8> {
 pub(crate) async fn refuse(
     session: &Session,
     client: TcpStream,
-    speech: Speech,
+    protocol: AppProtocol,
     attempt: Decision,
     refusal: Refusal,
 ) {
-    turn_away(session, client, speech, &session.deny(attempt, refusal)).await;
+    turn_away(session, client, protocol, &session.deny(attempt, refusal)).await;
 }
 
 /// Like [`turn_away`], when no more connections may be held open. Only a request that has arrived gets an answer.
 pub(crate) fn turn_away_at_once(session: &Session, client: &TcpStream, decision: &Decision) {
     let mut read = [0; 8 << 10];
     let length = client.try_read(&mut read).unwrap_or(0);
-    if Speech::of(&read[..length]) != Speech::Http || client.try_write(&response(session, decision)).is_err()
+    if AppProtocol::of(&read[..length]) != AppProtocol::Http
+        || client.try_write(&response(session, decision)).is_err()
     {
         reset(client);
     }
 }
 
 /// Answers with a denial that is on record already.
-pub(crate) async fn turn_away(session: &Session, mut client: TcpStream, speech: Speech, decision: &Decision) {
+pub(crate) async fn turn_away(
+    session: &Session,
+    mut client: TcpStream,
+    protocol: AppProtocol,
+    decision: &Decision,
+) {
     let is_busy = decision.reason == Some(Reason::SandboxLimit);
-    let answer = match speech {
-        Speech::Tls if is_busy => TLS_BUSY_ALERT.to_vec(),
-        Speech::Tls => TLS_ALERT.to_vec(),
-        Speech::Http => response(session, decision),
-        Speech::Unknown => return reset(&client),
+    let answer = match protocol {
+        AppProtocol::Tls if is_busy => TLS_BUSY_ALERT.to_vec(),
+        AppProtocol::Tls => TLS_ALERT.to_vec(),
+        AppProtocol::Http => response(session, decision),
+        AppProtocol::Unknown => return reset(&client),
     };
     let say = async {
         client.write_all(&answer).await?;

@@ -17,9 +17,9 @@ use tracing::Instrument;
 
 use super::distrust;
 use super::pace::{self, HeadTimer, Pace};
-use super::refusal::{self, Speech};
+use super::refusal::{self, AppProtocol};
 use crate::check::exchange::{self, CLIENT_WINDOW};
-use crate::check::link::Link;
+use crate::check::link::ClientConnection;
 use crate::codec::header_blocks::HeaderBlocks;
 use crate::context::Gateway;
 use crate::inspect::Objection;
@@ -34,61 +34,71 @@ const HTTP1_BUFFER: usize = 128 << 10;
 const STREAM_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 /// Once the server is cut off, how long the client may still be told why.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const REFUSAL_WITHIN: Duration = Duration::from_millis(500);
 
 /// Serves a connection whose server name or first `Host` has a `check: payload` permit.
 pub(crate) async fn serve(
     gateway: Arc<Gateway>,
     client: TcpStream,
     read: Vec<u8>,
-    speech: Speech,
+    protocol: AppProtocol,
     attempt: Decision,
     permit: Permit,
     upstream: Upstream,
 ) {
-    let (session, tls) = (&gateway.session, speech == Speech::Tls);
+    let (session, tls) = (&gateway.session, protocol == AppProtocol::Tls);
     let Some(host) = upstream.host.clone() else {
-        return refusal::refuse(session, client, speech, attempt, Reason::NoServerName.into()).await;
+        return refusal::refuse(session, client, protocol, attempt, Reason::NoServerName.into()).await;
     };
     tracing::debug!("to be inspected; waiting for memory");
-    let _memory = match gateway.room.connection().await {
+    let _memory = match gateway.quotas.connection().await {
         Ok(memory) => memory,
         Err(Objection { refusal, detail, .. }) => {
-            return refusal::refuse(session, client, speech, Decision { detail, ..attempt }, refusal).await;
+            return refusal::refuse(session, client, protocol, Decision { detail, ..attempt }, refusal).await;
         }
     };
     let flow = match session.hold(attempt.clone(), &permit) {
         Ok(flow) => flow,
         Err(reason) => {
             let decision = Decision { reason: Some(reason), ..attempt };
-            return refusal::turn_away(session, client, speech, &decision).await;
+            return refusal::turn_away(session, client, protocol, &decision).await;
         }
     };
     let streams = Tasks::default();
     let tasks = streams.group();
-    let (origin, half_close, sequel) = Default::default();
-    let link = Arc::new(Link { gateway, attempt, host, tls, upstream, origin, half_close, tasks, sequel });
+    let (upstreams, half_close, upgraded) = Default::default();
+    let link = Arc::new(ClientConnection {
+        gateway,
+        attempt,
+        host,
+        tls,
+        upstream,
+        upstreams,
+        half_close,
+        tasks,
+        upgraded,
+    });
     let revoked = async {
         flow.revoked().await;
         link.tasks.end.cancel();
-        tokio::time::sleep(LAST_WORDS).await;
+        tokio::time::sleep(REFUSAL_WITHIN).await;
     };
     let spoken =
-        streams.run(Box::pin(speak(&link, Socket::new(client, read, &link.gateway.room), streams.clone())));
+        streams.run(Box::pin(speak(&link, Socket::new(client, read, &link.gateway.quotas), streams.clone())));
     tokio::select! {
         biased;
         () = revoked => {}
         outcome = spoken => outcome.unwrap_or_else(|objection| link.deny(objection)),
     }
-    // It holds the link, which would otherwise never be freed.
-    link.sequel.lock().take();
+    // It holds the connection, which would otherwise never be freed.
+    link.upgraded.lock().take();
 }
 
-async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), Objection> {
+async fn speak(link: &Arc<ClientConnection>, socket: Socket, streams: Tasks) -> Result<(), Objection> {
     let accepted = if link.tls {
         handshake(link, socket).await?
     } else {
-        Some((Wire::new(socket, &link.gateway.room), false))
+        Some((Wire::new(socket, &link.gateway.quotas), false))
     };
     let Some((mut wire, is_http2)) = accepted else {
         distrust::explain_silent_close(link).await;
@@ -124,9 +134,9 @@ async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), O
             .with_upgrades()
             .await
     };
-    let sequel = link.sequel.lock().take();
-    match (outcome, sequel) {
-        (Ok(()), Some(sequel)) => _ = link.tasks.end.run_until_cancelled(sequel).await,
+    let upgraded = link.upgraded.lock().take();
+    match (outcome, upgraded) {
+        (Ok(()), Some(upgraded)) => _ = link.tasks.end.run_until_cancelled(upgraded).await,
         (Err(error), _) if pace::is_timeout(&error) && reads.load(Ordering::Relaxed) == 0 => {
             let mut objection = Objection::new(Reason::Uninspectable, "no HTTP request came");
             // Browsers open connections that they may never use.
@@ -147,7 +157,7 @@ async fn speak(link: &Arc<Link>, socket: Socket, streams: Tasks) -> Result<(), O
 }
 
 /// Returns the decrypted connection and whether it speaks HTTP/2, unless the client just left.
-async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, Objection> {
+async fn handshake(link: &ClientConnection, socket: Socket) -> Result<Option<(Wire, bool)>, Objection> {
     tracing::debug!("waiting for the client's TLS handshake");
     let config = link
         .gateway
@@ -159,7 +169,7 @@ async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, 
     match Pace::start().wait(TlsAcceptor::from(config).accept(socket)).await? {
         Ok(stream) => {
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok(Some((Wire::new(stream, &link.gateway.room), is_http2)))
+            Ok(Some((Wire::new(stream, &link.gateway.quotas), is_http2)))
         }
         Err(error) => {
             explain(link, &error).map_or(Ok(None), |cause| Err(Objection::new(Reason::Uninspectable, cause)))
@@ -167,7 +177,7 @@ async fn handshake(link: &Link, socket: Socket) -> Result<Option<(Wire, bool)>, 
     }
 }
 
-fn explain(link: &Link, error: &io::Error) -> Option<String> {
+fn explain(link: &ClientConnection, error: &io::Error) -> Option<String> {
     use AlertDescription::{BadCertificate, CertificateUnknown, UnknownCA};
     Some(match error.get_ref()?.downcast_ref()? {
         // OpenSSL sends its alert in the clear, where TLS 1.3 expects it encrypted.

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, debug, debug_span};
 
-use super::refusal::{self, Speech};
+use super::refusal::{self, AppProtocol};
 use super::{limit, server};
 use crate::codec::hello;
 use crate::codec::opening::Opening;
@@ -25,9 +25,9 @@ use crate::relay::splice::{self, reset};
 use crate::upstream::dial::Upstream;
 
 /// How long a client may take to name its server.
-const HANDSHAKE: Duration = Duration::from_secs(10);
+const NAME_WITHIN: Duration = Duration::from_secs(10);
 /// In observe mode the name only improves the record, and the server may be one that speaks first.
-const GLANCE: Duration = Duration::from_secs(1);
+const OPTIONAL_NAME_WITHIN: Duration = Duration::from_secs(1);
 const MAX_OPENING: usize = 64 << 10;
 
 /// A steered connection, and what it has shown so far.
@@ -36,7 +36,7 @@ struct Client {
     target: SocketAddr,
     /// What has been read of it, and not yet passed on.
     read: Vec<u8>,
-    speech: Speech,
+    protocol: AppProtocol,
     /// The server that it named or why it named none, once it has been asked. `None` inside is a timeout.
     named: Option<Option<Result<HostName, Reason>>>,
 }
@@ -92,7 +92,7 @@ async fn connection(gateway: Arc<Gateway>, stream: TcpStream, origin: Origin) {
             .await;
         return;
     }
-    let mut client = Client { stream, target, read: Vec::new(), speech: Speech::Unknown, named: None };
+    let mut client = Client { stream, target, read: Vec::new(), protocol: AppProtocol::Unknown, named: None };
     let (flow, upstream, attempt) = loop {
         let (rules, mut attempt) = (session.rules(), attempt());
         let Allowed { permit, observed, upstream } =
@@ -102,31 +102,39 @@ async fn connection(gateway: Arc<Gateway>, stream: TcpStream, origin: Origin) {
                 Err(_) if rules.is_stale() => continue,
                 Err(refusal) => {
                     let denial = session.verdicts.deny(&rules, attempt, refusal);
-                    return refusal::turn_away(session, client.stream, client.speech, &denial).await;
+                    return refusal::turn_away(session, client.stream, client.protocol, &denial).await;
                 }
             };
-        if permit.check() == Check::Payload && client.speech != Speech::Unknown {
-            let Client { stream, read, speech, .. } = client;
-            return Box::pin(server::serve(gateway.clone(), stream, read, speech, attempt, permit, upstream))
-                .await;
+        if permit.check() == Check::Payload && client.protocol != AppProtocol::Unknown {
+            let Client { stream, read, protocol, .. } = client;
+            return Box::pin(server::serve(
+                gateway.clone(),
+                stream,
+                read,
+                protocol,
+                attempt,
+                permit,
+                upstream,
+            ))
+            .await;
         }
         match session.open(&rules, attempt.clone(), &permit, observed.as_ref()) {
             Ok(flow) => break (flow, upstream, attempt),
             Err(NotAdmitted::Stale) => {}
             Err(NotAdmitted::Refused(reason)) => {
                 let denial = Decision { reason: Some(reason), ..attempt };
-                return refusal::turn_away(session, client.stream, client.speech, &denial).await;
+                return refusal::turn_away(session, client.stream, client.protocol, &denial).await;
             }
         }
     };
-    let Client { stream, read, speech, .. } = client;
+    let Client { stream, read, protocol, .. } = client;
     let carried = async {
         let server = upstream.dial(&gateway, flow.admitted()).await.inspect_err(|_| reset(&stream))?;
         debug!("relaying");
         let ends = splice::Ends::new(&gateway, &flow, &stream, &server);
-        match speech {
-            Speech::Http => Box::pin(http::carry(ends, read, &attempt)).await,
-            Speech::Tls | Speech::Unknown => ends.carry(read).await,
+        match protocol {
+            AppProtocol::Http => Box::pin(http::carry(ends, read, &attempt)).await,
+            AppProtocol::Tls | AppProtocol::Unknown => ends.carry(read).await,
         }
     };
     splice::until_revoked(&flow, &stream, Box::pin(carried)).await;
@@ -148,14 +156,14 @@ async fn judge(
     let mut permit = verdict?;
     let mut observed = permit.observed().cloned();
     let (must_name, is_web_port) = (permit.check() > Check::Address, matches!(port, 80 | 443));
-    client.speech = Speech::Unknown;
+    client.protocol = AppProtocol::Unknown;
     if must_name || observed.is_some() && is_web_port {
         attempt.check = permit.check().max(Check::Name);
-        let named = client.named(if must_name { HANDSHAKE } else { GLANCE }).await;
+        let named = client.named(if must_name { NAME_WITHIN } else { OPTIONAL_NAME_WITHIN }).await;
         let unnamed: Option<Refusal> = match named {
             Some(Err(_)) if client.read.is_empty() => return Ok(None),
             Some(Ok(host)) => {
-                (client.speech, attempt.host) = (Speech::of(&client.read), Some(host.to_string()));
+                (client.protocol, attempt.host) = (AppProtocol::of(&client.read), Some(host.to_string()));
                 permit = rules.agent.connect_name(&host, Some(ip), port, Protocol::Tcp, now())?;
                 observed = permit.observed().cloned();
                 None
@@ -172,8 +180,9 @@ async fn judge(
         if let Some(refusal) = unnamed {
             attempt.detail = (!is_web_port)
                 .then(|| "for another protocol than HTTP, give the rule `check: address`".into());
-            observed =
-                rules.enforce(Err(refusal)).inspect_err(|_| client.speech = Speech::of(&client.read))?;
+            observed = rules
+                .enforce(Err(refusal))
+                .inspect_err(|_| client.protocol = AppProtocol::of(&client.read))?;
         }
     }
     let upstream = Upstream::new(gateway, rules, &permit, client.target, attempt).await?;
@@ -200,10 +209,10 @@ async fn server_name(client: &mut TcpStream, read: &mut Vec<u8>) -> Result<HostN
         if client.read_buf(read).await.unwrap_or(0) == 0 {
             return Err(Reason::NoServerName);
         }
-        let opening = match Speech::of(read) {
-            Speech::Tls => hello.advance(read),
-            Speech::Http => http::opening(read, before),
-            Speech::Unknown => Opening::Unnamed,
+        let opening = match AppProtocol::of(read) {
+            AppProtocol::Tls => hello.advance(read),
+            AppProtocol::Http => http::opening(read, before),
+            AppProtocol::Unknown => Opening::Unnamed,
         };
         match opening {
             Opening::Incomplete => {}

@@ -71,7 +71,7 @@ impl Judge<'_> {
         let permit = match self.rules.agent.lookup(&host, now()) {
             Ok(permit) => permit,
             Err(refusal) => {
-                self.deny_once(&host, kind, attempt, self.soften(&host, refusal));
+                self.deny_once(&host, kind, attempt, self.quiet_if_routine(&host, refusal));
                 return Err(Answer::bare(ResponseCode::NXDomain));
             }
         };
@@ -87,7 +87,7 @@ impl Judge<'_> {
         let proxied = self.rules.is_proxied(Some(&host), None);
         if proxied && wants_address {
             // Every name would resolve this way, so a client would take its first guess for the answer.
-            if permit.observed().is_some_and(|refusal| self.soften(&host, refusal.clone()).quiet) {
+            if permit.observed().is_some_and(|refusal| self.quiet_if_routine(&host, refusal.clone()).quiet) {
                 return Err(Answer::bare(ResponseCode::NXDomain));
             }
             return Err(self
@@ -106,7 +106,7 @@ impl Judge<'_> {
         };
         let (rule, bytes) = (permit.rule().map(str::to_owned), Some(host.as_str().len() as u64));
         let attempt = Decision { check: permit.check(), rule, bytes, ..attempt };
-        let observed = permit.observed().map(|refusal| self.soften(&host, refusal.clone()));
+        let observed = permit.observed().map(|refusal| self.quiet_if_routine(&host, refusal.clone()));
         match self.session.verdicts.admit(&self.rules, attempt.clone(), observed.as_ref()) {
             Ok(admitted) => Ok(Forward { host, kind, attempt, proxied, admitted, _turn: turn }),
             Err(NotAdmitted::Refused(_)) => Err(Answer::bare(ResponseCode::Refused)),
@@ -136,7 +136,7 @@ impl Judge<'_> {
     }
 
     /// Makes quiet what clients look up on their own: search domains, reverse names and the machine's name.
-    fn soften(&self, host: &HostName, refusal: Refusal) -> Refusal {
+    fn quiet_if_routine(&self, host: &HostName, refusal: Refusal) -> Refusal {
         let (stem, ndots) = self.machine.without_search_domain(host);
         let is_allowed = |stem: &HostName| {
             self.rules.agent.lookup(stem, now()).is_ok_and(|permit| permit.observed().is_none())

@@ -56,7 +56,7 @@ impl Default for Pools {
     }
 }
 
-pub(crate) struct Room {
+pub(crate) struct Quotas {
     pub(crate) payloads: Arc<Quota>,
     connections: Arc<Quota>,
     pub(crate) windows: Arc<Quota>,
@@ -77,16 +77,16 @@ pub(crate) struct Slot {
     memory: Charge,
 }
 
-/// Bytes that count against a room for as long as they exist.
+/// Bytes that count against a quota for as long as they exist.
 pub(crate) struct Buffer {
     payloads: Arc<Quota>,
     bytes: Vec<u8>,
     charge: Charge,
 }
 
-impl Room {
-    pub(crate) fn new(pools: &Pools) -> Room {
-        Room {
+impl Quotas {
+    pub(crate) fn new(pools: &Pools) -> Quotas {
+        Quotas {
             payloads: pools.payloads.quota(PAYLOAD_BYTES),
             connections: pools.connections.quota(CONNECTION_BYTES),
             windows: pools.windows.quota(WINDOW_BYTES),
@@ -130,7 +130,7 @@ impl Room {
         Buffer::new(&self.payloads)
     }
 
-    /// Makes bytes that already exist count against the room.
+    /// Makes bytes that already exist count against the quota.
     pub(crate) fn adopt(&self, bytes: Bytes) -> Result<Bytes, Objection> {
         // This releases whatever charge they had, so that they are not counted twice.
         let bytes = Vec::from(bytes);
@@ -173,12 +173,12 @@ impl Room {
     }
 
     /// Runs long work while another thread serves the network. A sandbox gets one such thread at a time.
-    pub(crate) async fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) async fn offload<T>(&self, work: impl FnOnce() -> T) -> T {
         let _turns = (self.scan.acquire().await, self.all_scans.acquire().await);
         tokio::task::block_in_place(work)
     }
 
-    /// Like [`Room::aside`], but the other streams of the caller's own connection go on too.
+    /// Like [`Quotas::offload`], but the other streams of the caller's own connection go on too.
     pub(crate) async fn spawn_scan(
         &self,
         scan: impl FnOnce() -> Result<(), Objection> + Send + 'static,
@@ -227,7 +227,7 @@ impl Buffer {
         Ok(())
     }
 
-    /// Fails if the room is full, which cannot happen after [`Buffer::wait_for_space`].
+    /// Fails if the quota is used up, which cannot happen after [`Buffer::wait_for_space`].
     pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<(), Objection> {
         if !self.charge.try_grow_to(self.bytes.len() + bytes.len(), 0) {
             return Err(out_of_memory());

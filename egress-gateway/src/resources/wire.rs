@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::memory::Charge;
-use super::quotas::Room;
+use super::quotas::Quotas;
 use crate::codec::header_blocks::HeaderBlocks;
 use crate::downstream::half_close::HalfClose;
 
@@ -50,19 +50,25 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 impl Socket {
     /// `read` is what was already taken from the stream.
-    pub(crate) fn new(stream: TcpStream, read: Vec<u8>, room: &Room) -> Socket {
-        Socket { stream, unread: 0..read.len(), buffer: read, wanted: 0, memory: room.read_buffers.charge() }
+    pub(crate) fn new(stream: TcpStream, read: Vec<u8>, quotas: &Quotas) -> Socket {
+        Socket {
+            stream,
+            unread: 0..read.len(),
+            buffer: read,
+            wanted: 0,
+            memory: quotas.read_buffers.charge(),
+        }
     }
 }
 
 impl Wire {
-    pub(crate) fn new(stream: impl Stream, room: &Room) -> Wire {
+    pub(crate) fn new(stream: impl Stream, quotas: &Quotas) -> Wire {
         Wire {
             stream: Box::new(stream),
             reads: Arc::default(),
             failure: None,
             most: FREE_READ,
-            memory: room.read_buffers.charge(),
+            memory: quotas.read_buffers.charge(),
             half_close: None,
             header_blocks: None,
         }
@@ -85,10 +91,10 @@ impl AsyncRead for Socket {
         if unread.start == unread.end {
             if out.remaining() >= *wanted {
                 *buffer = Vec::new();
-                let room = out.remaining();
+                let quotas = out.remaining();
                 ready!(Pin::new(stream).poll_read(cx, out))?;
                 if out.remaining() == 0 {
-                    grow(wanted, room);
+                    grow(wanted, quotas);
                 }
                 return Poll::Ready(Ok(()));
             }

@@ -12,7 +12,7 @@ use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
 use super::outgoing::Outgoing;
-use crate::check::request::Case;
+use crate::check::request::RequestContext;
 use crate::check::stop::Stop;
 use crate::inspect::Objection;
 use crate::resources::wire::{Socket, Wire};
@@ -46,15 +46,19 @@ impl Window {
 }
 
 /// Offers HTTP/2 if it is given a window for that.
-pub(crate) async fn connect(case: &Case, admitted: Admitted, http2: Option<Window>) -> Result<Sender, Stop> {
-    let link = &case.link;
-    let slot = link.gateway.room.upstream().await.map_err(|objection| case.deny(objection))?;
+pub(crate) async fn connect(
+    context: &RequestContext,
+    admitted: Admitted,
+    http2: Option<Window>,
+) -> Result<Sender, Stop> {
+    let link = &context.link;
+    let slot = link.gateway.quotas.upstream().await.map_err(|objection| context.deny(objection))?;
     let socket =
-        Socket::new(link.upstream.dial(&link.gateway, admitted).await?, Vec::new(), &link.gateway.room);
+        Socket::new(link.upstream.dial(&link.gateway, admitted).await?, Vec::new(), &link.gateway.quotas);
     let (wire, is_http2) = if link.tls {
-        secure(case, socket, http2.is_some()).await?
+        secure(context, socket, http2.is_some()).await?
     } else {
-        (Wire::new(socket, &link.gateway.room), false)
+        (Wire::new(socket, &link.gateway.quotas), false)
     };
     if let Some(window) = http2.filter(|_| is_http2) {
         let (sender, connection) = http2::Builder::new(link.tasks.clone())
@@ -82,22 +86,23 @@ pub(crate) async fn connect(case: &Case, admitted: Admitted, http2: Option<Windo
     Ok(Sender::Http1(sender))
 }
 
-async fn secure(case: &Case, socket: Socket, offer_http2: bool) -> Result<(Wire, bool), Stop> {
-    let untrusted = |cause: String| Stop::from(case.deny(Objection::new(Reason::UpstreamUntrusted, cause)));
-    let configs = case
+async fn secure(context: &RequestContext, socket: Socket, offer_http2: bool) -> Result<(Wire, bool), Stop> {
+    let untrusted =
+        |cause: String| Stop::from(context.deny(Objection::new(Reason::UpstreamUntrusted, cause)));
+    let configs = context
         .link
         .gateway
         .shared
         .client_configs
-        .get(case.inspector.files(), case.permit.payload().ca.as_deref())
+        .get(context.inspector.files(), context.permit.payload().ca.as_deref())
         .map_err(|error| untrusted(format!("{error:#}")))?;
-    let name = ServerName::try_from(case.link.host.as_str().to_owned()).map_err(io::Error::other)?;
+    let name = ServerName::try_from(context.link.host.as_str().to_owned()).map_err(io::Error::other)?;
     tracing::debug!("waiting for the server's TLS handshake");
     let handshake = TlsConnector::from(configs[usize::from(offer_http2)].clone()).connect(name, socket);
     match tokio::time::timeout(HANDSHAKE_WITHIN, handshake).await.map_err(io::Error::from)? {
         Ok(stream) => {
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok((Wire::new(stream, &case.link.gateway.room), is_http2))
+            Ok((Wire::new(stream, &context.link.gateway.quotas), is_http2))
         }
         Err(error) => Err(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {

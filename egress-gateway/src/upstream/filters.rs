@@ -11,12 +11,12 @@ use egress_policy::HostName;
 use http::{HeaderMap, HeaderValue};
 
 use super::reply::Filter;
-use crate::check::request::Case;
+use crate::check::request::RequestContext;
 use crate::codec::envelope::{Message, Splitter};
 use crate::codec::protobuf;
 use crate::inspect::{Inspector, Key, Notes, Source};
 use crate::resources::memory::{Charge, out_of_memory};
-use crate::resources::quotas::{Buffer, Room};
+use crate::resources::quotas::{Buffer, Quotas};
 
 /// The most that one piece of a body, or one message, may be once decompressed.
 pub(crate) const MAX_WATCHED: usize = 64 << 20;
@@ -58,15 +58,15 @@ struct History {
 /// Watches gRPC messages, and passes each on decompressed.
 pub(crate) struct Messages {
     watch: Watch,
-    room: Arc<Room>,
+    quotas: Arc<Quotas>,
     splitter: Splitter,
     passed: Buffer,
 }
 
 impl Watch {
     /// `None` if there is nothing to look for.
-    pub(crate) fn of(case: &Case) -> Option<Watch> {
-        let Case { inspector, link, key, .. } = case;
+    pub(crate) fn of(context: &RequestContext) -> Option<Watch> {
+        let RequestContext { inspector, link, key, .. } = context;
         let shown =
             inspector.watches(Source::Host(&link.host)).then(|| (inspector.clone(), link.host.clone()));
         (key.is_some() || shown.is_some()).then(|| Watch { key: key.clone(), shown })
@@ -95,14 +95,14 @@ impl Watch {
     }
 
     /// With a credential to mask, the body must come with no coding.
-    pub(crate) fn body(self, room: &Room, codings: Option<&str>) -> io::Result<Watched> {
+    pub(crate) fn body(self, quotas: &Quotas, codings: Option<&str>) -> io::Result<Watched> {
         let notes = self.shown.as_ref().map(|(inspector, host)| inspector.notes(Source::Host(host), codings));
         let redactor = self.key.as_ref().map(|key| key.echoes.redactor());
         Ok(Watched {
             notes: notes.transpose()?.flatten(),
             redactor,
-            history: History::of(room, codings),
-            files: room.payloads.charge(),
+            history: History::of(quotas, codings),
+            files: quotas.payloads.charge(),
             watch: self,
         })
     }
@@ -149,14 +149,14 @@ impl Filter for Watched {
 }
 
 impl History {
-    fn of(room: &Room, codings: Option<&str>) -> History {
+    fn of(quotas: &Quotas, codings: Option<&str>) -> History {
         let window = |coding: &str| match coding {
             "br" => 16 << 20,
             "zstd" => 8 << 20,
             _ => 64 << 10,
         };
         let bytes = codings.map_or(0, |codings| codings.split(',').map(window).sum());
-        History { bytes, charge: room.payloads.charge() }
+        History { bytes, charge: quotas.payloads.charge() }
     }
 
     fn uncharged(&self) -> usize {
@@ -169,9 +169,9 @@ impl History {
 }
 
 impl Decode {
-    pub(crate) fn new(codings: &str, room: &Arc<Room>) -> io::Result<Decode> {
+    pub(crate) fn new(codings: &str, quotas: &Arc<Quotas>) -> io::Result<Decode> {
         let decoder = Decoder::new(Some(codings)).map_err(io::Error::other)?;
-        Ok(Decode { decoder, plain: room.buffer(), history: History::of(room, Some(codings)) })
+        Ok(Decode { decoder, plain: quotas.buffer(), history: History::of(quotas, Some(codings)) })
     }
 }
 
@@ -199,15 +199,20 @@ impl Filter for Decode {
 }
 
 impl Messages {
-    pub(crate) fn new(watch: Watch, room: &Arc<Room>, coding: Option<String>) -> Messages {
-        Messages { watch, room: room.clone(), splitter: Splitter::new(room, coding), passed: room.buffer() }
+    pub(crate) fn new(watch: Watch, quotas: &Arc<Quotas>, coding: Option<String>) -> Messages {
+        Messages {
+            watch,
+            quotas: quotas.clone(),
+            splitter: Splitter::new(quotas, coding),
+            passed: quotas.buffer(),
+        }
     }
 }
 
 impl Filter for Messages {
     fn feed(&mut self, mut chunk: Bytes) -> io::Result<Bytes> {
         while let Some(message) = self.splitter.next(&mut chunk, MAX_WATCHED)? {
-            let plain = message.plain(&self.room, MAX_WATCHED)?;
+            let plain = message.plain(&self.quotas, MAX_WATCHED)?;
             protobuf::apart(&plain).map_or(Ok(()), |fields| self.watch.note(&fields))?;
             self.passed.push(&Message::prefix(plain.len()))?;
             self.passed.push(&self.watch.whole(&plain)?)?;

@@ -11,7 +11,7 @@ use super::outgoing::Outgoing;
 const MAX_IDLE: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Origin {
+pub(crate) struct Upstreams {
     pub(crate) pool: Arc<Mutex<Pool>>,
     /// Held while dialling for HTTP/2, so that streams which begin together share the connection.
     pub(crate) dialling: tokio::sync::Mutex<()>,

@@ -14,7 +14,7 @@ use http::{HeaderMap, HeaderName, Method, Response, StatusCode};
 
 use super::reply::{Filter, Reply};
 use crate::codec::head;
-use crate::resources::quotas::Room;
+use crate::resources::quotas::Quotas;
 
 /// Azure's clients send this in place of `Range`, and it wins if both are there.
 const AZURE_RANGE: HeaderName = HeaderName::from_static("x-ms-range");
@@ -64,7 +64,7 @@ pub(crate) fn widen(head: &mut Parts, margin: usize) -> Window {
 
 impl Window {
     /// Cuts a partial response, which has its masking filter already, down to what the client asked for.
-    pub(crate) fn narrow(self, room: &Arc<Room>, response: &mut Response<Reply>) -> io::Result<()> {
+    pub(crate) fn narrow(self, quotas: &Arc<Quotas>, response: &mut Response<Reply>) -> io::Result<()> {
         if !is_byte_range(response.status(), response.headers()) {
             return Ok(());
         }
@@ -81,7 +81,7 @@ impl Window {
         }
         let (first, last) = self.part(wanted, &sent, total).ok_or_else(unsafe_range)?.into_inner();
         let keep = (last - first).saturating_add(1);
-        response.body_mut().filter(room, Trim { skip: first - sent.start(), keep });
+        response.body_mut().filter(quotas, Trim { skip: first - sent.start(), keep });
         let headers = response.headers_mut();
         for name in CHECKSUMS {
             headers.remove(name);

@@ -16,7 +16,7 @@ use tokio_util::sync::PollSemaphore;
 
 use crate::downstream::answer::Denial;
 use crate::inspect::Objection;
-use crate::resources::quotas::{Room, Slot};
+use crate::resources::quotas::{Quotas, Slot};
 use crate::resources::tasks::Tasks;
 
 /// hyper drops what it has not yet written when a body fails, so a failure waits this long.
@@ -60,7 +60,7 @@ pub(crate) struct Reply {
     failure: Option<(Pin<Box<Sleep>>, io::Error)>,
     filters: Vec<Box<dyn Filter>>,
     /// Only if some filter is slow.
-    turns: Option<(PollSemaphore, Arc<Room>)>,
+    turns: Option<(PollSemaphore, Arc<Quotas>)>,
     memory_wait: Option<MemoryWait>,
     /// What the body's bytes count toward.
     flow: Option<CloseLater>,
@@ -99,9 +99,9 @@ impl Reply {
     }
 
     /// Adds a filter after the others. If it changes the length, `Content-Length` has to go.
-    pub(crate) fn filter(&mut self, room: &Arc<Room>, filter: impl Filter + 'static) {
+    pub(crate) fn filter(&mut self, quotas: &Arc<Quotas>, filter: impl Filter + 'static) {
         if filter.is_slow() {
-            self.turns = Some((PollSemaphore::new(room.filtering.clone()), room.clone()));
+            self.turns = Some((PollSemaphore::new(quotas.filtering.clone()), quotas.clone()));
         }
         self.filters.push(Box::new(filter));
     }
@@ -163,16 +163,16 @@ impl Reply {
             self.arrived = Some(ready!(self.poll_source(cx))?);
         }
         ready!(self.poll_memory(cx))?;
-        let Some((turns, room)) = &mut self.turns else {
+        let Some((turns, quotas)) = &mut self.turns else {
             let piece = self.arrived.take().unwrap_or_default();
             return Poll::Ready(self.pass(piece));
         };
-        let (_turn, room) = (ready!(turns.poll_acquire(cx)), room.clone());
+        let (_turn, quotas) = (ready!(turns.poll_acquire(cx)), quotas.clone());
         let piece = self.arrived.take().unwrap_or_default();
         Poll::Ready(tokio::task::block_in_place(|| {
             self.pass(piece)?;
             if self.data.len() > FREE_OUTPUT {
-                self.data = room.adopt(std::mem::take(&mut self.data))?;
+                self.data = quotas.adopt(std::mem::take(&mut self.data))?;
             }
             Ok(())
         }))
@@ -180,13 +180,15 @@ impl Reply {
 
     /// Ready once the memory is free that the filters need for the piece that has arrived.
     fn poll_memory(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Objection>> {
-        let (Some((_, room)), Some(piece)) = (&self.turns, &self.arrived) else { return Poll::Ready(Ok(())) };
+        let (Some((_, quotas)), Some(piece)) = (&self.turns, &self.arrived) else {
+            return Poll::Ready(Ok(()));
+        };
         let needed = self.filters.iter().map(|filter| filter.memory_needed(piece.data.len())).sum();
-        if self.memory_wait.is_none() && room.payloads.has_free(needed) {
+        if self.memory_wait.is_none() && quotas.payloads.has_free(needed) {
             return Poll::Ready(Ok(()));
         }
         let wait = self.memory_wait.get_or_insert_with(|| {
-            let payloads = room.payloads.clone();
+            let payloads = quotas.payloads.clone();
             Box::pin(async move { payloads.wait_until_free(needed).await })
         });
         let outcome = ready!(wait.as_mut().poll(cx));

@@ -7,37 +7,37 @@ use super::outgoing::{Outgoing, Payload};
 use super::reply::Reply;
 use super::{range, response, transmit};
 use crate::check::admit::Renewal;
-use crate::check::request::Case;
+use crate::check::request::RequestContext;
 use crate::check::stop::Stop;
 use crate::check::tokens;
 
 pub(crate) async fn send(
-    case: &Case,
+    context: &RequestContext,
     renewal: Renewal,
     mut head: Parts,
     payload: Payload,
 ) -> Result<Response<Reply>, Stop> {
-    if let Some(key) = case.key.as_ref().filter(|_| case.link.tls) {
+    if let Some(key) = context.key.as_ref().filter(|_| context.link.tls) {
         head.headers.insert(&key.header, key.value.clone());
     }
     let asks_for_token =
         matches!(&payload, Payload::Whole(body) if tokens::asks_for_token(&head, &body.bytes));
-    if case.key.is_some() || asks_for_token {
+    if context.key.is_some() || asks_for_token {
         response::ask_for_readable(&mut head.headers);
     }
-    let window = case.key.as_ref().map(|key| range::widen(&mut head, key.echoes.longest_echo()));
+    let window = context.key.as_ref().map(|key| range::widen(&mut head, key.echoes.longest_echo()));
     let body = Outgoing::new(payload, renewal.clearance());
     let response = tokio::select! {
         biased;
-        denial = renewal.until_refused(case) => return Err(denial.into()),
-        response = transmit::send(case, renewal.clearance(), head, body) => response?,
+        denial = renewal.until_refused(context) => return Err(denial.into()),
+        response = transmit::send(context, renewal.clearance(), head, body) => response?,
     };
-    let mut response = response::filter(case, response)?;
+    let mut response = response::filter(context, response)?;
     if asks_for_token {
-        response.body_mut().filter(&case.link.gateway.room, tokens::OAuthResponse::new(&case.link));
+        response.body_mut().filter(&context.link.gateway.quotas, tokens::OAuthResponse::new(&context.link));
     }
     if let Some(window) = window {
-        window.narrow(&case.link.gateway.room, &mut response)?;
+        window.narrow(&context.link.gateway.quotas, &mut response)?;
     }
     Ok(response)
 }

@@ -17,9 +17,9 @@ use http::{Request, Response, Version};
 
 use super::connect::{Sender, Window, connect};
 use super::outgoing::{Clearance, Outgoing, Payload};
-use super::pool::{Lease, Origin, Pool};
+use super::pool::{Lease, Pool, Upstreams};
 use super::reply::Reply;
-use crate::check::request::Case;
+use crate::check::request::RequestContext;
 use crate::check::stop::Stop;
 use crate::codec::head;
 use crate::downstream::body::Whole;
@@ -29,19 +29,19 @@ const MAX_TRIES: usize = 5;
 const READY_WITHIN: Duration = Duration::from_secs(1);
 
 pub(crate) async fn send(
-    case: &Case,
+    context: &RequestContext,
     clearance: &Clearance,
     mut head: Parts,
     mut body: Outgoing,
 ) -> Result<Response<Reply>, Stop> {
-    let origin = &case.link.origin;
-    let wants_http2 = head.version == Version::HTTP_2 && !origin.pool.lock().declined_http2;
-    let mut memory = case.link.gateway.room.windows.charge();
+    let upstreams = &context.link.upstreams;
+    let wants_http2 = head.version == Version::HTTP_2 && !upstreams.pool.lock().declined_http2;
+    let mut memory = context.link.gateway.quotas.windows.charge();
     let is_large = wants_http2 && memory.try_grow_to(Window::Large.bytes() as usize, 0);
     let window = if is_large { Window::Large } else { Window::Small };
     let mut tries = 1;
     loop {
-        let (sender, is_new) = sender(origin, case, clearance.admitted, wants_http2, window).await?;
+        let (sender, is_new) = sender(upstreams, context, clearance.admitted, wants_http2, window).await?;
         clearance.wait().await.map_err(Stop::Cut)?;
         let is_http2 = matches!(sender, Sender::Http2(_));
         // A server may close a connection just as a request sets out on it.
@@ -51,7 +51,7 @@ pub(crate) async fn send(
         };
         tracing::debug!("sending, and waiting for the response");
         let is_idempotent = head.method.is_idempotent();
-        let error = match send_on(case, sender, head, body).await? {
+        let error = match send_on(context, sender, head, body).await? {
             Ok(mut response) => {
                 if is_http2 {
                     response.body_mut().keep(memory);
@@ -62,7 +62,7 @@ pub(crate) async fn send(
         };
         if was_not_taken(&error) {
             // It may linger for its other streams, but takes no new one.
-            origin.pool.lock().shared[window as usize] = None;
+            upstreams.pool.lock().shared[window as usize] = None;
         }
         match copy {
             Some((same_head, whole)) if was_not_taken(&error) || (is_idempotent && !error.is_parse()) => {
@@ -75,7 +75,7 @@ pub(crate) async fn send(
 }
 
 async fn send_on(
-    case: &Case,
+    context: &RequestContext,
     sender: Sender,
     mut head: Parts,
     body: Outgoing,
@@ -93,7 +93,7 @@ async fn send_on(
         }
         Sender::Http1(mut sender) => sender.send_request(request).await.map(|response| {
             let mut response = response.map(Reply::of);
-            let (ca, pool) = (case.permit.payload().ca.clone(), case.link.origin.pool.clone());
+            let (ca, pool) = (context.permit.payload().ca.clone(), context.link.upstreams.pool.clone());
             response.body_mut().keep(Lease { sender: Some(sender), ca, pool });
             response
         }),
@@ -111,33 +111,33 @@ fn was_not_taken(error: &hyper::Error) -> bool {
 
 /// A connection for one request, and whether it is the first to use it.
 async fn sender(
-    origin: &Origin,
-    case: &Case,
+    upstreams: &Upstreams,
+    context: &RequestContext,
     admitted: Admitted,
     wants_http2: bool,
     window: Window,
 ) -> Result<(Sender, bool), Stop> {
-    if let Some(sender) = reuse(origin, case, window).await {
+    if let Some(sender) = reuse(upstreams, context, window).await {
         return Ok((sender, false));
     }
     let mut turn = None;
-    if wants_http2 && !origin.pool.lock().declined_http2 {
-        turn = Some(origin.dialling.lock().await);
-        if let Some(sender) = reuse(origin, case, window).await {
+    if wants_http2 && !upstreams.pool.lock().declined_http2 {
+        turn = Some(upstreams.dialling.lock().await);
+        if let Some(sender) = reuse(upstreams, context, window).await {
             return Ok((sender, false));
         }
-        turn.take_if(|_| origin.pool.lock().declined_http2);
+        turn.take_if(|_| upstreams.pool.lock().declined_http2);
     }
-    let connected = case
+    let connected = context
         .link
         .tasks
         .end
-        .run_until_cancelled(Box::pin(connect(case, admitted, turn.as_ref().map(|_| window))))
+        .run_until_cancelled(Box::pin(connect(context, admitted, turn.as_ref().map(|_| window))))
         .await;
-    let sender = connected.ok_or_else(|| case.deny(Refusal::from(Reason::Revoked).into()))??;
-    let mut pool = origin.pool.lock();
+    let sender = connected.ok_or_else(|| context.deny(Refusal::from(Reason::Revoked).into()))??;
+    let mut pool = upstreams.pool.lock();
     match &sender {
-        Sender::Http2(shared) if pool.ca == case.permit.payload().ca => {
+        Sender::Http2(shared) if pool.ca == context.permit.payload().ca => {
             pool.shared[window as usize] = Some(shared.clone())
         }
         Sender::Http2(_) => {}
@@ -147,10 +147,10 @@ async fn sender(
     Ok((sender, is_own))
 }
 
-async fn reuse(origin: &Origin, case: &Case, window: Window) -> Option<Sender> {
+async fn reuse(upstreams: &Upstreams, context: &RequestContext, window: Window) -> Option<Sender> {
     loop {
         let mut idle = {
-            let (mut pool, ca) = (origin.pool.lock(), &case.permit.payload().ca);
+            let (mut pool, ca) = (upstreams.pool.lock(), &context.permit.payload().ca);
             if pool.ca != *ca {
                 *pool = Pool { ca: ca.clone(), ..Pool::default() };
             }

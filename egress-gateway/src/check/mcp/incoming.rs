@@ -9,7 +9,7 @@ use http::HeaderMap;
 use tokio::sync::mpsc;
 
 use super::{Peer, Route};
-use crate::resources::quotas::{Buffer, Room};
+use crate::resources::quotas::{Buffer, Quotas};
 use crate::tools::MAX_MESSAGE;
 use crate::tools::mcp::LegacyStream;
 use crate::tools::mcp::rpc::{self, Sender};
@@ -40,8 +40,8 @@ struct Splitter {
 }
 
 impl Single {
-    pub(super) fn new(peer: Peer, room: &Arc<Room>, is_answer: bool) -> Single {
-        Single { peer, body: room.buffer(), is_answer }
+    pub(super) fn new(peer: Peer, quotas: &Arc<Quotas>, is_answer: bool) -> Single {
+        Single { peer, body: quotas.buffer(), is_answer }
     }
 }
 
@@ -69,11 +69,11 @@ impl Filter for Single {
 }
 
 impl Events {
-    pub(super) fn new(peer: Peer, room: &Arc<Room>, is_resumed: bool) -> Events {
+    pub(super) fn new(peer: Peer, quotas: &Arc<Quotas>, is_resumed: bool) -> Events {
         Events {
             peer,
-            splitter: Splitter { event: room.buffer(), after_return: false },
-            passed: room.buffer(),
+            splitter: Splitter { event: quotas.buffer(), after_return: false },
+            passed: quotas.buffer(),
             is_resumed,
             refusals: None,
         }
@@ -180,7 +180,7 @@ mod tests {
             let stream = ": ping\n\nid: 1\ndata: a\ndata: b\n\ndata: unfinished\n".replace('\n', ending);
             for size in 1..stream.len() {
                 let mut splitter =
-                    Splitter { event: Room::new(&Default::default()).buffer(), after_return: false };
+                    Splitter { event: Quotas::new(&Default::default()).buffer(), after_return: false };
                 let mut events = Vec::new();
                 for mut chunk in stream.as_bytes().chunks(size) {
                     events.extend(std::iter::from_fn(|| splitter.next(&mut chunk).unwrap()));

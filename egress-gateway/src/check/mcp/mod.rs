@@ -15,7 +15,7 @@ use http::{HeaderValue, Response, StatusCode};
 use hyper::body::Body;
 
 use super::content;
-use super::request::Case;
+use super::request::RequestContext;
 use crate::codec::head;
 use crate::downstream::answer::Denial;
 use crate::inspect::Objection;
@@ -59,12 +59,16 @@ enum Route {
 
 impl Exchange {
     /// Reads the message, and puts a call's tool in the record.
-    pub(crate) fn open(case: &mut Case, head: &Parts, plain: &[u8]) -> Result<Option<Exchange>, Denial> {
-        if !case.permit.payload().mcp {
+    pub(crate) fn open(
+        context: &mut RequestContext,
+        head: &Parts,
+        plain: &[u8],
+    ) -> Result<Option<Exchange>, Denial> {
+        if !context.permit.payload().mcp {
             return Ok(None);
         }
-        let tools = case.link.gateway.tools.clone();
-        let origin = format!("{}:{}", case.link.host, case.link.upstream.port);
+        let tools = context.link.gateway.tools.clone();
+        let origin = format!("{}:{}", context.link.host, context.link.upstream.port);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let legacy = LegacyStream::find(&tools.memory, &origin, target).filter(|_| !plain.is_empty());
 
@@ -76,10 +80,11 @@ impl Exchange {
         let envelope = envelope.or_else(|objection| {
             let error = |objection: &Objection| rpc::error(Sender::Client, plain, objection);
             let told = |denial| tell(denial, legacy.as_deref(), StatusCode::FORBIDDEN, error);
-            case.heed(Err(objection)).map(|()| None).map_err(told)
+            context.enforce(Err(objection)).map(|()| None).map_err(told)
         })?;
         if let Some(tool) = envelope.as_ref().and_then(Envelope::tool) {
-            (case.attempt.event, case.attempt.tool) = (Action::Tool, Some(crate::tools::quotable(tool)));
+            (context.attempt.event, context.attempt.tool) =
+                (Action::Tool, Some(crate::tools::quotable(tool)));
         }
         let target = legacy.as_ref().map_or(target, |stream| &stream.target).to_owned();
         let route = match (legacy, head.headers.get(SESSION_ID)) {
@@ -87,27 +92,28 @@ impl Exchange {
             (None, Some(id)) => Route::Session(String::from_utf8_lossy(id.as_bytes()).into_owned()),
             (None, None) => Route::Alone(tools.next_conversation()),
         };
-        let peer = Peer { tools, caller: case.attempt.clone(), origin, target, route };
+        let peer = Peer { tools, caller: context.attempt.clone(), origin, target, route };
         Ok(Some(Exchange { peer, envelope, is_resumed: head.headers.contains_key("last-event-id") }))
     }
 
     /// Leaves in `head` and `plain` what the server is to get.
     pub(crate) fn judge(
         &mut self,
-        case: &mut Case,
+        context: &mut RequestContext,
         head: &mut Parts,
         plain: &mut Bytes,
     ) -> Result<(), Denial> {
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         // The scan may have masked the path.
-        self.peer.caller = case.attempt.clone();
+        self.peer.caller = context.attempt.clone();
         self.peer.converse(|conversation| {
             let outgoing = self.envelope.as_ref().map(|_| conversation.judge(plain)).transpose();
-            let mut outgoing = outgoing.or_else(|objection| case.heed(Err(objection)).map(|()| None))?;
+            let mut outgoing =
+                outgoing.or_else(|objection| context.enforce(Err(objection)).map(|()| None))?;
             // The gate has asked Rego about a call.
-            case.heed(match outgoing.as_mut().and_then(|outgoing| outgoing.ruling.take()) {
+            context.enforce(match outgoing.as_mut().and_then(|outgoing| outgoing.ruling.take()) {
                 Some(ruling) => ruling.objection.map_or(Ok(()), Err),
-                None => content::ask_rego(case, plain),
+                None => content::ask_rego(context, plain),
             })?;
             if let Some((arguments, schema)) = outgoing.as_ref().and_then(Outgoing::rewritten) {
                 headers::mirror(&mut head.headers, arguments, schema);
@@ -119,21 +125,21 @@ impl Exchange {
         })
     }
 
-    pub(crate) fn filter(self, case: &Case, response: &mut Response<Reply>) -> io::Result<()> {
+    pub(crate) fn filter(self, context: &RequestContext, response: &mut Response<Reply>) -> io::Result<()> {
         let content_type = response.headers().get(CONTENT_TYPE).map(head::text).unwrap_or_default();
         let is_stream = content_type.to_ascii_lowercase().starts_with("text/event-stream");
         if response.body().is_end_stream() || !is_stream && self.envelope.is_none() {
             return Ok(());
         }
-        let (room, is_answer) = (&case.link.gateway.room, response.status() == StatusCode::OK);
+        let (quotas, is_answer) = (&context.link.gateway.quotas, response.status() == StatusCode::OK);
         if let Some(codings) = head::codings(response.headers(), CONTENT_ENCODING) {
-            response.body_mut().filter(room, Decode::new(&codings, room)?);
+            response.body_mut().filter(quotas, Decode::new(&codings, quotas)?);
             response.headers_mut().remove(CONTENT_ENCODING);
         }
         response.headers_mut().remove(CONTENT_LENGTH);
         match is_stream {
-            true => response.body_mut().filter(room, Events::new(self.peer, room, self.is_resumed)),
-            false => response.body_mut().filter(room, Single::new(self.peer, room, is_answer)),
+            true => response.body_mut().filter(quotas, Events::new(self.peer, quotas, self.is_resumed)),
+            false => response.body_mut().filter(quotas, Single::new(self.peer, quotas, is_answer)),
         }
         Ok(())
     }
@@ -186,7 +192,7 @@ fn tell(
     word: impl FnOnce(&Objection) -> Option<String>,
 ) -> Denial {
     match legacy {
-        Some(stream) => denial.told_elsewhere(|it| word(it).is_some_and(|message| stream.send(message))),
-        None => denial.told_as(status, word),
+        Some(stream) => denial.answered_elsewhere(|it| word(it).is_some_and(|message| stream.send(message))),
+        None => denial.answered_as(status, word),
     }
 }

@@ -5,36 +5,36 @@ use std::ops::Range;
 
 use ::http::uri::{Authority, Uri};
 
-pub(super) const MAX_HEAD: usize = 64 << 10;
+pub(crate) const MAX_HEAD: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Head {
-    pub(super) length: usize,
-    pub(super) host: Option<String>,
-    pub(super) body: Body,
+pub(crate) struct Head {
+    pub(crate) length: usize,
+    pub(crate) host: Option<String>,
+    pub(crate) body: Body,
     /// The line that offers another protocol, and whether that is WebSocket.
-    pub(super) upgrade: Option<(Range<usize>, bool)>,
+    pub(crate) upgrade: Option<(Range<usize>, bool)>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Body {
+pub(crate) enum Body {
     Sized(u64),
     Chunked,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Malformed;
+pub(crate) struct Malformed;
 
 /// Whether an empty line ends within the bytes from `searched` on, so that parsing is worth a try.
-pub(super) fn may_be_whole(bytes: &[u8], searched: usize) -> bool {
+pub(crate) fn may_be_whole(bytes: &[u8], searched: usize) -> bool {
     let new = &bytes[searched.saturating_sub(2).min(bytes.len())..];
     searched == 0 || new.windows(2).any(|pair| pair == b"\n\n") || new.windows(3).any(|end| end == b"\n\r\n")
 }
 
 impl Head {
     /// `None` until all of it is there.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         let httparse::Status::Complete(length) = request.parse(bytes).map_err(|_| Malformed)? else {
@@ -81,7 +81,7 @@ impl Head {
 }
 
 /// The size in a chunk's first line, which comes without its line end.
-pub(super) fn chunk_size(line: &[u8]) -> Result<u64, Malformed> {
+pub(crate) fn chunk_size(line: &[u8]) -> Result<u64, Malformed> {
     // Servers differ on whether a quoted extension can hold a line end.
     if line.iter().any(|byte| byte.is_ascii_control() || *byte == b'"') {
         return Err(Malformed);
@@ -90,7 +90,7 @@ pub(super) fn chunk_size(line: &[u8]) -> Result<u64, Malformed> {
 }
 
 /// Some servers merge trailers into the head.
-pub(super) fn check_trailer(line: &[u8]) -> Result<(), Malformed> {
+pub(crate) fn check_trailer(line: &[u8]) -> Result<(), Malformed> {
     let section = [line, b"\r\n\r\n"].concat();
     match httparse::parse_headers(&section, &mut [httparse::EMPTY_HEADER]) {
         Ok(httparse::Status::Complete((_, fields)))

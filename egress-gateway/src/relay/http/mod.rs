@@ -1,7 +1,7 @@
 //! The name check for plain HTTP: every request on a connection must be for the host that it was opened for.
 //! Requests are followed only far enough to find the next; responses are not read at all.
 
-mod head;
+pub(crate) mod head;
 
 use std::io;
 use std::sync::OnceLock;
