@@ -9,6 +9,8 @@ use egress_policy::{AlertFormat, Budget, Reason};
 use serde_json::{Value, json};
 
 use super::*;
+use egress_policy::{Limit, OnExceed, Usage};
+use egress_session::Spending;
 
 fn denial(host: &str) -> Decision {
     let (agent, host) = ("bot".into(), Some(host.into()));

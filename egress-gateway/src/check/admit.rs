@@ -12,9 +12,9 @@ use http::request::Parts;
 use super::original::Original;
 use super::request::RequestContext;
 use super::{content, judge, mcp};
+use crate::codec::body::Whole;
 use crate::codec::head::Shape;
 use crate::downstream::answer::Denial;
-use crate::downstream::body::Whole;
 use crate::upstream::outgoing::Clearance;
 
 /// A request as the rules let it leave.

@@ -20,9 +20,10 @@ use super::judge;
 use super::original::Original;
 use super::request::RequestContext;
 use super::stop::Stop;
+use crate::codec::body::{Unread, Whole, sha256};
 use crate::codec::envelope::{GRPC_ENCODING, Message, Splitter};
 use crate::codec::head::{self, Shape};
-use crate::downstream::body::{Unread, Whole, sha256};
+use crate::downstream::answer::Denial;
 use crate::downstream::pace::Pace;
 use crate::inspect::Objection;
 use crate::upstream::outgoing::{PIECE, Payload};
@@ -47,7 +48,7 @@ pub(crate) async fn call(
     let original = Original { shape: Shape::Grpc, head, body: Whole::default(), message: message.clone() };
     let Admission { head, body, flow, renewal, .. } = admit(&mut context, original).await?;
     let flow = Arc::new(flow);
-    let (refuse, mut refused) = oneshot::channel();
+    let (refuse, mut refused) = oneshot::channel::<Denial>();
     let payload = if client.is_finished() {
         drop(message);
         Payload::Whole(body)
@@ -73,7 +74,7 @@ pub(crate) async fn call(
     };
     flow.answered(response.status().as_u16());
     response.body_mut().count_toward(flow, &context.link.tasks);
-    response.body_mut().end_if_refused(refused);
+    response.body_mut().end_if_refused(move || Some(refused.try_recv().ok()?.grpc_status()));
     Ok(response)
 }
 

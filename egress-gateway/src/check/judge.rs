@@ -9,12 +9,12 @@ use http::{HeaderMap, HeaderName};
 
 use super::request::{MASKED, RequestContext};
 use super::tokens::{self, OAuthRequest};
-use super::{content, cookies};
+use super::{cookies, message};
+use crate::codec::body::Whole;
 use crate::codec::envelope::Message;
 use crate::codec::head::{self, Shape};
 use crate::codec::protobuf;
 use crate::downstream::answer::Denial;
-use crate::downstream::body::Whole;
 use crate::inspect::{self, Objection, QUICK_BYTES};
 use crate::resources::memory::is_busy;
 
@@ -38,7 +38,7 @@ pub(crate) async fn request(
         head.headers.remove(&key.header);
         cookies::drop_foreign(&context.link, &mut head.headers);
     }
-    if let Err(objection) = head::same_host(head, &context.link) {
+    if let Err(objection) = head::same_host(head, &context.link.host, context.link.upstream.port) {
         context.enforce(Err(objection))?;
         context.key = None;
     }
@@ -72,7 +72,7 @@ pub(crate) async fn request(
 pub(crate) async fn message(context: &mut RequestContext, bytes: &Bytes) -> Result<(), Denial> {
     let bytes = bytes.clone();
     let verdict = search(context, bytes.len(), move |scan| {
-        scan.part("a message", Part::Message(&bytes)).and_then(|()| content::message(scan.context, &bytes))
+        scan.part("a message", Part::Message(&bytes)).and_then(|()| message::check(scan.context, &bytes))
     });
     let verdict = verdict.await;
     context.enforce(verdict)
@@ -87,7 +87,7 @@ pub(crate) async fn grpc_message(context: &mut RequestContext, message: &Message
         }
         scan.part("a message", Part::Message(&plain))?;
         protobuf::apart(&plain).map_or(Ok(()), |fields| scan.part("a message", Part::Message(&fields)))?;
-        content::message(scan.context, &plain)
+        message::check(scan.context, &plain)
     });
     let verdict = verdict.await;
     context.enforce(verdict)

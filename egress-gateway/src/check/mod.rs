@@ -9,6 +9,7 @@ pub(crate) mod issued;
 pub(crate) mod judge;
 pub(crate) mod link;
 pub(crate) mod mcp;
+pub(crate) mod message;
 pub(crate) mod original;
 pub(crate) mod request;
 pub(crate) mod stop;

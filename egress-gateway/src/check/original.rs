@@ -2,9 +2,9 @@
 
 use http::request::Parts;
 
+use crate::codec::body::Whole;
 use crate::codec::envelope::Message;
 use crate::codec::head::Shape;
-use crate::downstream::body::Whole;
 
 #[derive(Clone)]
 pub(crate) struct Original {

@@ -9,8 +9,8 @@ use egress_system::clock::now;
 
 use super::link::ClientConnection;
 use super::stop::Stop;
+use crate::codec::body::Unread;
 use crate::downstream::answer::Denial;
-use crate::downstream::body::Unread;
 use crate::inspect::{self, Inspector, Key, Objection, QUICK_BYTES};
 use crate::resources::memory::is_busy;
 use crate::snapshot::Snapshot;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use egress_policy::Reason;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use crate::downstream::body::Unread;
+use super::body::Unread;
 use crate::downstream::pace::Pace;
 use crate::inspect::Objection;
 use crate::resources::quotas::{Buffer, Quotas};

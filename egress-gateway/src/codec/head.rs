@@ -9,8 +9,7 @@ use http::request::Parts;
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 
-use crate::check::link::ClientConnection;
-use crate::downstream::body::Whole;
+use super::body::Whole;
 use crate::inspect::Objection;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,16 +52,15 @@ pub(crate) fn shape(head: &Parts) -> Result<Shape, Objection> {
 }
 
 /// Checks that wherever the request names a host, it is the connection's.
-pub(crate) fn same_host(head: &Parts, link: &ClientConnection) -> Result<(), Objection> {
+pub(crate) fn same_host(head: &Parts, host: &HostName, port: u16) -> Result<(), Objection> {
     let is_same = |authority: &Authority| {
         let name = authority.host();
         !authority.as_str().contains('@')
-            && authority.port_u16().map_or(authority.as_str() == name, |port| port == link.upstream.port)
-            && (name == link.host.as_str() || HostName::parse(name).is_ok_and(|name| name == link.host))
+            && authority.port_u16().map_or(authority.as_str() == name, |named| named == port)
+            && (name == host.as_str() || HostName::parse(name).is_ok_and(|name| name == *host))
     };
     let header = head.headers.get(HOST).map(|value| {
-        value == link.host.as_str()
-            || Authority::try_from(value.as_bytes()).is_ok_and(|named| is_same(&named))
+        value == host.as_str() || Authority::try_from(value.as_bytes()).is_ok_and(|named| is_same(&named))
     });
     match (head.uri.authority().map(is_same), header) {
         (None, None) => Err(Objection::new(Reason::HostMismatch, "it names no host")),

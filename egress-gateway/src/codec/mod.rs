@@ -1,5 +1,6 @@
-//! Readers of a sandbox's bytes. They do no I/O of their own and know no rules.
+//! Readers of a sandbox's bytes. They know no rules.
 
+pub(crate) mod body;
 pub(crate) mod envelope;
 pub(crate) mod frames;
 pub(crate) mod head;

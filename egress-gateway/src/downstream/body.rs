@@ -1,34 +1,20 @@
 //! A request's body: read whole from the client, before any of it is judged.
 
-use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use egress_policy::Reason;
-use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use sha2::{Digest, Sha256};
 
 use super::pace::Pace;
 use crate::check::request::RequestContext;
+use crate::codec::body::{Unread, Whole};
 use crate::codec::head;
 use crate::inspect::Objection;
 
 /// How long the rest of a refused body is read and dropped.
 const DRAIN_FOR: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Default)]
-pub(crate) struct Whole {
-    pub(crate) bytes: Bytes,
-    pub(crate) trailers: Option<HeaderMap>,
-}
-
-/// Why a body could not be read.
-pub(crate) enum Unread {
-    Refused(Objection),
-    PeerLeft,
-}
 
 /// Reads the body, and puts its size and hash in the record.
 pub(crate) async fn read(
@@ -54,10 +40,6 @@ pub(crate) async fn read(
 /// Drops the body of a request that was refused on its head alone.
 pub(crate) async fn discard(body: &mut Incoming) {
     Tally::default().drain(body).await;
-}
-
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }
 
 async fn collect(context: &RequestContext, body: &mut Incoming, tally: &mut Tally) -> Result<Whole, Unread> {
@@ -109,38 +91,5 @@ impl Tally {
             Some(())
         };
         tokio::time::timeout(DRAIN_FOR, rest).await.is_ok_and(|end| end.is_some())
-    }
-}
-
-impl From<Objection> for Unread {
-    fn from(objection: Objection) -> Unread {
-        Unread::Refused(objection)
-    }
-}
-
-impl From<io::Error> for Unread {
-    fn from(_: io::Error) -> Unread {
-        Unread::PeerLeft
-    }
-}
-
-impl From<Unread> for io::Error {
-    fn from(why: Unread) -> io::Error {
-        match why {
-            Unread::Refused(objection) => objection.into(),
-            Unread::PeerLeft => io::ErrorKind::UnexpectedEof.into(),
-        }
-    }
-}
-
-impl From<hyper::Error> for Unread {
-    fn from(error: hyper::Error) -> Unread {
-        let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>());
-        match cause.map(io::Error::kind) {
-            Some(io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput) => {
-                Objection::new(Reason::MalformedRequest, "its chunks or trailers are not well-formed").into()
-            }
-            _ => Unread::PeerLeft,
-        }
     }
 }

@@ -6,16 +6,10 @@ use egress_content::tools::{ExactJson, JsonLimits, lookalike_key, same_but_for_c
 use egress_policy::{Agent, Binding, Reason, Tool};
 use serde_json::{Map, Value};
 
-use super::memory::Key;
+use super::expected::Wanted;
 use super::servers::Missing;
+use super::table::Key;
 use crate::inspect::Objection;
-
-/// A field that some tool's `bind` wants of a result, and where to keep it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Wanted {
-    pub(super) field: String,
-    pub(super) key: Key,
-}
 
 /// The value of each bound argument, by its name.
 pub(super) type Filled<'a> = BTreeMap<&'a str, Value>;

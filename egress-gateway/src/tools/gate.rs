@@ -11,10 +11,11 @@ use egress_system::clock::now;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::bind::{self, Wanted};
+use super::call::Call;
+use super::expected::Wanted;
 use super::servers::Server;
 use super::state::Tools;
-use super::{malformed, output, quotable};
+use super::{bind, output, quotable};
 use crate::inspect::{Inspector, Objection, QUICK_BYTES, Source, max_payload};
 use crate::rego::Question;
 use crate::snapshot::Snapshot;
@@ -33,13 +34,6 @@ pub(crate) struct Gate<'a> {
     pub(super) caller: Decision,
 }
 
-#[derive(Clone)]
-pub(crate) struct Call {
-    pub(super) tool: String,
-    /// Always an object.
-    pub(super) arguments: ExactJson,
-}
-
 /// A verdict on a call that has yet to meet the budget and the log.
 pub(crate) struct Ruling {
     pub(crate) attempt: Decision,
@@ -53,18 +47,6 @@ struct Rewritten {
     /// A bound argument for which the caller gave another value.
     overruled: Option<Objection>,
     removals: Vec<Removal>,
-}
-
-impl Call {
-    pub(super) fn new(tool: Option<&Value>, arguments: Option<ExactJson>) -> Result<Call, Objection> {
-        let tool =
-            tool.and_then(Value::as_str).ok_or_else(|| malformed("the tool's name must be a string"))?;
-        match arguments.filter(|arguments| !arguments.value.is_null()) {
-            None => Ok(Call { tool: tool.into(), arguments: serde_json::json!({}).into() }),
-            Some(arguments) if arguments.value.is_object() => Ok(Call { tool: tool.into(), arguments }),
-            Some(_) => Err(malformed("`arguments` must be an object")),
-        }
-    }
 }
 
 impl<'a> Gate<'a> {

@@ -1,41 +1,34 @@
-//! What the gate keeps for one sandbox. Each table has a fixed size, and forgets its oldest entries first.
+//! What the gate keeps for one sandbox.
+//!
+//! Tools are named without their server, so one server must not be able to answer for another's tool of the same name.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use egress_content::tools::{ExactJson, Schema};
 use parking_lot::Mutex;
-use serde::Serialize;
-use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
-use super::Call;
-use super::mcp::{AwaitedResult, LegacyStream, Pending};
-use super::servers::Offer;
+use super::call::Call;
+use super::expected::{AwaitedResult, Pending};
+use super::servers::{Missing, Server, Witness};
+use super::table::{Key, Table};
 
-/// In bytes of JSON, with [`OVERHEAD`] for each entry.
+/// In bytes of JSON.
 const VALUES: usize = 4 << 20;
 const SCHEMAS: usize = 2 << 20;
 const CALLS: usize = 4 << 20;
 const SMALL_ENTRIES: usize = 1 << 20;
-const OVERHEAD: usize = 256;
+/// What is charged for a tool's name beyond its letters.
+const NAME_OVERHEAD: usize = 32;
 
 pub(crate) struct Memory {
     sandbox: Mutex<Tables>,
     gateway: Mutex<Tables>,
-    /// One for each response that is such a stream, so the limit on open requests bounds it.
-    pub(super) legacy_streams: Mutex<Vec<Weak<LegacyStream>>>,
     /// Turns for holding a long message from the sandbox's socket.
     pub(crate) long_messages: Semaphore,
     /// One message is judged at a time, which bounds the threads and memory that the sandbox can take.
     pub(crate) judging: Semaphore,
-}
-
-/// Who saw a server's answer. The sandbox can make one up, so its word never counts at the gateway.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Witness {
-    Sandbox,
-    Gateway,
 }
 
 #[derive(Default)]
@@ -56,25 +49,71 @@ pub(super) struct Tables {
     pub(super) latest_calls: Table<Call, CALLS>,
 }
 
-/// Names an entry. It is a hash, so it has one size whatever the agent chose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-pub(super) struct Key([u8; 32]);
-
-pub(super) struct Table<V, const CAPACITY: usize> {
-    entries: HashMap<Key, Entry<V>>,
-    by_age: BTreeMap<u64, Key>,
-    size: usize,
-    /// How many entries were forgotten to make room.
-    pub(super) evictions: u64,
-}
-
-struct Entry<V> {
-    value: V,
-    age: u64,
-    size: usize,
+/// The tools that a server has listed, or has given a result of.
+#[derive(Default)]
+pub(super) struct Offer {
+    tools: BTreeSet<String>,
+    /// Whether the last page of its list was seen, so that a tool which is not here is another server's.
+    is_listed: bool,
 }
 
 impl Memory {
+    pub(super) fn note_offer<'a>(
+        &self,
+        server: Server<'_>,
+        tools: impl Iterator<Item = &'a str>,
+        ends_list: bool,
+    ) {
+        let (key, offers) = (Key::of(server.name), &mut self.of(server.witness).lock().offers);
+        let mut offer = offers.remove(key).unwrap_or_default();
+        offer.tools.extend(tools.map(str::to_owned));
+        offer.is_listed |= ends_list;
+        let size = offer.tools.iter().map(|tool| tool.len() + NAME_OVERHEAD).sum();
+        offers.insert(key, offer, size);
+    }
+
+    /// Keeps a field of a result of `tool`, or with `None` forgets that of an earlier result.
+    pub(super) fn keep_field(&self, server: Server<'_>, tool: &str, slot: Key, field: Option<ExactJson>) {
+        let key = Key::of((Key::of(server.name), slot));
+        let Some(field) = field else {
+            self.of(server.witness).lock().values.remove(key);
+            return;
+        };
+        let size = field.to_string().len();
+        self.of(server.witness).lock().values.insert(key, field, size);
+        self.note_offer(server, [tool].into_iter(), false);
+    }
+
+    /// A field of an earlier result of `tool`, for a call to `server`. It is that server's own result or, if that
+    /// server has no such tool, the result of the only server that has.
+    pub(super) fn field(&self, server: Server<'_>, tool: &str, slot: Key) -> Result<ExactJson, Missing> {
+        let own = (server.witness, Key::of(server.name));
+        let kept = |(witness, server): (Witness, Key)| {
+            self.of(witness).lock().values.get(Key::of((server, slot))).cloned().ok_or(Missing::NoResult)
+        };
+        if let Ok(field) = kept(own) {
+            return Ok(field);
+        }
+        let mut sources = self.servers_with(tool, Witness::Gateway);
+        if server.witness == Witness::Sandbox {
+            sources.extend(self.servers_with(tool, Witness::Sandbox));
+        }
+        let is_listed = server.name == Server::PLAIN_FUNCTIONS.name
+            || self.of(server.witness).lock().offers.get(own.1).is_some_and(|offer| offer.is_listed);
+        match sources[..] {
+            [] => Err(Missing::NoResult),
+            _ if sources.contains(&own) => Err(Missing::NoResult),
+            _ if !is_listed => Err(Missing::NotListed),
+            [only] => kept(only),
+            _ => Err(Missing::Ambiguous),
+        }
+    }
+
+    fn servers_with(&self, tool: &str, witness: Witness) -> Vec<(Witness, Key)> {
+        let offers = &self.of(witness).lock().offers;
+        offers.iter().filter(|(_, offer)| offer.tools.contains(tool)).map(|(key, _)| (witness, key)).collect()
+    }
+
     pub(super) fn of(&self, witness: Witness) -> &Mutex<Tables> {
         match witness {
             Witness::Sandbox => &self.sandbox,
@@ -88,75 +127,8 @@ impl Default for Memory {
         Self {
             sandbox: Mutex::default(),
             gateway: Mutex::default(),
-            legacy_streams: Mutex::default(),
             long_messages: Semaphore::new(2),
             judging: Semaphore::new(1),
         }
-    }
-}
-
-impl Key {
-    pub(super) fn of(parts: impl Serialize) -> Key {
-        Key(Sha256::digest(serde_json::json!(parts).to_string()).into())
-    }
-}
-
-impl<V, const CAPACITY: usize> Table<V, CAPACITY> {
-    pub(super) fn get(&self, key: Key) -> Option<&V> {
-        self.entries.get(&key).map(|entry| &entry.value)
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &V)> {
-        self.entries.iter().map(|(key, entry)| (*key, &entry.value))
-    }
-
-    /// Returns whether the value fits. The key's earlier value goes either way.
-    pub(super) fn insert(&mut self, key: Key, value: V, size: usize) -> bool {
-        self.remove(key);
-        let size = size + OVERHEAD;
-        if size > CAPACITY / 8 {
-            return false;
-        }
-        while self.size + size > CAPACITY
-            && let Some((_, &oldest)) = self.by_age.first_key_value()
-        {
-            self.remove(oldest);
-            self.evictions += 1;
-        }
-        let age = self.by_age.last_key_value().map_or(0, |(newest, _)| newest + 1);
-        self.by_age.insert(age, key);
-        self.entries.insert(key, Entry { value, age, size });
-        self.size += size;
-        true
-    }
-
-    pub(super) fn remove(&mut self, key: Key) -> Option<V> {
-        let entry = self.entries.remove(&key)?;
-        self.by_age.remove(&entry.age);
-        self.size -= entry.size;
-        Some(entry.value)
-    }
-}
-
-impl<V, const CAPACITY: usize> Default for Table<V, CAPACITY> {
-    fn default() -> Self {
-        Self { entries: HashMap::new(), by_age: BTreeMap::new(), size: 0, evictions: 0 }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_full_table_forgets_what_was_written_longest_ago() {
-        let mut table = Table::<u32, { 8 * OVERHEAD }>::default();
-        for number in (0..8).chain([0, 8]) {
-            assert!(table.insert(Key::of(number), number, 0));
-        }
-        let kept: Vec<_> = (0..9).filter_map(|number| table.get(Key::of(number)).copied()).collect();
-        assert_eq!(kept, [0, 2, 3, 4, 5, 6, 7, 8]);
-        assert!(!table.insert(Key::of(8), 8, 1));
-        assert_eq!((table.get(Key::of(8)), table.size), (None, 7 * OVERHEAD));
     }
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::check::original::Original;
-use crate::downstream::body::Whole;
+use crate::codec::body::Whole;
 
 /// The most that is handed to the HTTP library between two looks at the rules.
 pub(crate) const PIECE: usize = 256 << 10;

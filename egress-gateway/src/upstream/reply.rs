@@ -10,11 +10,9 @@ use bytes::Bytes;
 use egress_session::Flow;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::sync::oneshot;
 use tokio::time::Sleep;
 use tokio_util::sync::PollSemaphore;
 
-use crate::downstream::answer::Denial;
 use crate::inspect::Objection;
 use crate::resources::quotas::{Quotas, Slot};
 use crate::resources::tasks::Tasks;
@@ -64,8 +62,8 @@ pub(crate) struct Reply {
     memory_wait: Option<MemoryWait>,
     /// What the body's bytes count toward.
     flow: Option<CloseLater>,
-    /// Brings the denial of a later message of a gRPC call.
-    refused: Option<oneshot::Receiver<Denial>>,
+    /// Gives the trailers that end a gRPC call, once a later message of it has been refused.
+    refused: Option<Box<dyn FnMut() -> Option<HeaderMap> + Send + Sync>>,
     kept: Vec<Box<dyn Send>>,
     slot: Option<Arc<Slot>>,
 }
@@ -110,9 +108,12 @@ impl Reply {
         self.flow = Some(CloseLater { flow: Some(flow), tasks: tasks.clone() });
     }
 
-    /// Ends the body with a gRPC status if `refused` brings a denial.
-    pub(crate) fn end_if_refused(&mut self, refused: oneshot::Receiver<Denial>) {
-        self.refused = Some(refused);
+    /// Ends the body with the trailers that `refused` gives, if it gives any.
+    pub(crate) fn end_if_refused(
+        &mut self,
+        refused: impl FnMut() -> Option<HeaderMap> + Send + Sync + 'static,
+    ) {
+        self.refused = Some(Box::new(refused));
     }
 
     pub(crate) fn keep_until_written(&mut self, slot: Slot) {
@@ -138,11 +139,7 @@ impl Reply {
                 }
                 None => Piece { is_last: true, ..Piece::default() },
                 Some(Err(error)) => {
-                    self.trailers = self
-                        .refused
-                        .as_mut()
-                        .and_then(|refused| refused.try_recv().ok())
-                        .map(|denial| denial.grpc_status());
+                    self.trailers = self.refused.as_mut().and_then(|refused| refused());
                     self.source = None;
                     return Poll::Ready(if self.trailers.is_some() {
                         Ok(Piece::default())

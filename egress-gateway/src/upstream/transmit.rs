@@ -21,8 +21,8 @@ use super::pool::{Lease, Pool, Upstreams};
 use super::reply::Reply;
 use crate::check::request::RequestContext;
 use crate::check::stop::Stop;
+use crate::codec::body::Whole;
 use crate::codec::head;
-use crate::downstream::body::Whole;
 
 const MAX_TRIES: usize = 5;
 /// How long a connection may take to get ready after its last response.

@@ -9,7 +9,8 @@ use anyhow::{Context, ensure};
 use egress_audit::{Checkpoint, PublicKey, Verdict, Verifier};
 use serde_json::Value;
 
-use super::{Answer, Common, progress};
+use super::progress;
+use crate::cli::{Answer, Common};
 
 /// A daemon seals within a second of any write.
 const PATIENCE: Duration = Duration::from_secs(3);

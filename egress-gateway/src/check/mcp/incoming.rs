@@ -8,10 +8,9 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::sync::mpsc;
 
-use super::{Peer, Route};
+use super::peer::{Peer, Route};
 use crate::resources::quotas::{Buffer, Quotas};
 use crate::tools::MAX_MESSAGE;
-use crate::tools::mcp::LegacyStream;
 use crate::tools::mcp::rpc::{self, Sender};
 use crate::upstream::reply::Filter;
 
@@ -88,7 +87,7 @@ impl Events {
         let Peer { tools, origin, target, route, .. } = &mut self.peer;
         if kind == Some("endpoint")
             && let Some((stream, refusals)) =
-                LegacyStream::open(&tools.memory, origin, target, data.trim(), self.is_resumed)
+                tools.legacy_streams.open(&tools.memory, origin, target, data.trim(), self.is_resumed)
         {
             (*route, self.refusals) = (Route::Legacy(stream), Some(refusals));
         }

@@ -3,28 +3,28 @@
 mod headers;
 mod incoming;
 mod oauth;
+mod peer;
 
 use std::io;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use egress_policy::{Action, Decision, Reason};
+use egress_policy::{Action, Reason};
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 use hyper::body::Body;
 
-use super::content;
+use super::message;
 use super::request::RequestContext;
 use crate::codec::head;
 use crate::downstream::answer::Denial;
 use crate::inspect::Objection;
 use crate::tools::mcp::rpc::{self, Envelope, Sender};
-use crate::tools::mcp::{Channel, Conversation, LegacyStream, Outgoing};
-use crate::tools::{Gate, Server, Tools, Witness};
+use crate::tools::mcp::{LegacyStream, Outgoing};
 use crate::upstream::filters::Decode;
 use crate::upstream::reply::Reply;
 use incoming::{Events, Single};
+use peer::{Peer, Route};
 
 const SESSION_ID: &str = "mcp-session-id";
 
@@ -35,26 +35,6 @@ pub(crate) struct Exchange {
     envelope: Option<Envelope>,
     /// Whether the client asked for events that were sent before.
     is_resumed: bool,
-}
-
-/// Names a [`Conversation`] for as long as a response lasts, while the policy may change.
-struct Peer {
-    tools: Arc<Tools>,
-    caller: Decision,
-    /// The host and port.
-    origin: String,
-    /// The request's path and query, or for a message to a legacy stream, those of that stream.
-    target: String,
-    route: Route,
-}
-
-/// How the answer to a message comes back.
-enum Route {
-    /// In the response, within this `Mcp-Session-Id`.
-    Session(String),
-    /// In the response, with no session.
-    Alone(u64),
-    Legacy(Arc<LegacyStream>),
 }
 
 impl Exchange {
@@ -70,12 +50,12 @@ impl Exchange {
         let tools = context.link.gateway.tools.clone();
         let origin = format!("{}:{}", context.link.host, context.link.upstream.port);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let legacy = LegacyStream::find(&tools.memory, &origin, target).filter(|_| !plain.is_empty());
+        let legacy = tools.legacy_streams.find(&origin, target).filter(|_| !plain.is_empty());
 
         let envelope = read_message(head, plain);
         if legacy.is_none() && envelope.as_ref().is_ok_and(|it| it.as_ref().is_some_and(Envelope::is_request))
         {
-            LegacyStream::distrust_all(&tools.memory, &origin);
+            tools.legacy_streams.distrust_all(&origin);
         }
         let envelope = envelope.or_else(|objection| {
             let error = |objection: &Objection| rpc::error(Sender::Client, plain, objection);
@@ -113,7 +93,7 @@ impl Exchange {
             // The gate has asked Rego about a call.
             context.enforce(match outgoing.as_mut().and_then(|outgoing| outgoing.ruling.take()) {
                 Some(ruling) => ruling.objection.map_or(Ok(()), Err),
-                None => content::ask_rego(context, plain),
+                None => message::ask_rego(context, plain),
             })?;
             if let Some((arguments, schema)) = outgoing.as_ref().and_then(Outgoing::rewritten) {
                 headers::mirror(&mut head.headers, arguments, schema);
@@ -156,27 +136,12 @@ pub(crate) fn explain(exchange: Option<&Exchange>, denial: Denial) -> Denial {
     })
 }
 
-impl Peer {
-    fn converse<T>(&self, talk: impl FnOnce(&Conversation<'_>) -> T) -> T {
-        // One host may have a server under each path.
-        let name = format!("{}{}", self.origin, self.target);
-        let gate =
-            Gate::new(&self.tools, Server { witness: Witness::Gateway, name: &name }, self.caller.clone());
-        let channel = match &self.route {
-            Route::Session(id) => Channel::Session(id),
-            Route::Alone(number) => Channel::Alone(*number),
-            Route::Legacy(stream) => stream.channel(&self.tools.memory),
-        };
-        talk(&Conversation { gate, origin: &self.origin, channel })
-    }
-}
-
 /// The request's message. It has none if it is empty or a step of signing in.
 fn read_message(head: &Parts, plain: &[u8]) -> Result<Option<Envelope>, Objection> {
     if plain.is_empty() || oauth::is_form(&head.headers, plain) {
         return Ok(None);
     }
-    let json = content::json(head, plain)?;
+    let json = message::json(head, plain)?;
     if oauth::is_registration(&json)? {
         return Ok(None);
     }

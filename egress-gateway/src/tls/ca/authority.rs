@@ -126,8 +126,8 @@ mod tests {
     use rustls::client::danger::ServerCertVerifier;
     use rustls::pki_types::UnixTime;
 
-    use super::Ca;
     use super::*;
+    use crate::tls::ca::Ca;
 
     const START: u64 = 1_800_000_000;
 

@@ -4,10 +4,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use url::{Position, Url};
 
-use super::Channel;
+use super::channel::Channel;
 use crate::tools::Witness;
 use crate::tools::memory::Memory;
 
@@ -29,9 +30,14 @@ pub(crate) struct LegacyStream {
     evictions: u64,
 }
 
-impl LegacyStream {
+/// A sandbox's open streams. There is one for each such response, so the limit on open requests bounds them.
+#[derive(Default)]
+pub(crate) struct LegacyStreams(Mutex<Vec<Weak<LegacyStream>>>);
+
+impl LegacyStreams {
     /// Takes note of an `endpoint` event. The receiver has the messages to add to the stream.
     pub(crate) fn open(
+        &self,
         memory: &Memory,
         origin: &str,
         target: &str,
@@ -49,28 +55,30 @@ impl LegacyStream {
             is_distrusted: is_resumed.into(),
             evictions: evictions(memory),
         });
-        let mut streams = memory.legacy_streams.lock();
+        let mut streams = self.0.lock();
         streams.retain(|stream| stream.strong_count() > 0);
         streams.push(Arc::downgrade(&stream));
         Some((stream, receiver))
     }
 
     /// The latest stream that named this endpoint.
-    pub(crate) fn find(memory: &Memory, origin: &str, endpoint: &str) -> Option<Arc<LegacyStream>> {
-        let streams = memory.legacy_streams.lock();
+    pub(crate) fn find(&self, origin: &str, endpoint: &str) -> Option<Arc<LegacyStream>> {
+        let streams = self.0.lock();
         let mut open = streams.iter().rev().filter_map(Weak::upgrade);
         open.find(|stream| stream.origin == origin && stream.endpoint == endpoint)
     }
 
     /// For a request to no known endpoint. It may be another spelling of one, and its answer could then pass for
     /// that of a tool call with the same id.
-    pub(crate) fn distrust_all(memory: &Memory, origin: &str) {
-        let streams = memory.legacy_streams.lock();
+    pub(crate) fn distrust_all(&self, origin: &str) {
+        let streams = self.0.lock();
         for stream in streams.iter().filter_map(Weak::upgrade).filter(|stream| stream.origin == origin) {
             stream.is_distrusted.store(true, Ordering::SeqCst);
         }
     }
+}
 
+impl LegacyStream {
     pub(crate) fn channel(&self, memory: &Memory) -> Channel<'_> {
         if self.is_distrusted.load(Ordering::SeqCst) || evictions(memory) != self.evictions {
             Channel::Session(&self.endpoint)

@@ -2,7 +2,8 @@
 //! A message that needs no change passes as the bytes that it was.
 
 mod catalogue;
-mod legacy;
+mod channel;
+pub(super) mod legacy;
 mod methods;
 mod pending;
 mod resources;
@@ -15,32 +16,22 @@ use egress_policy::Decision;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::expected::{AwaitedResult, Expects};
 use super::gate::ANSWERS;
-use super::memory::{Key, Tables};
+use super::memory::Tables;
+use super::table::Key;
 use super::{Call, Gate, Ruling, Witness, bind, malformed, quotable};
 use crate::inspect::Objection;
+pub(crate) use channel::Channel;
 pub(crate) use legacy::LegacyStream;
-use pending::Expects;
-pub(super) use pending::{AwaitedResult, Pending};
 use rpc::Envelope;
 
-/// One client's talk with one server. Its state is in the sandbox's [`Memory`](super::Memory).
+/// One client's talk with one server. Its state is in the sandbox's memory.
 pub(crate) struct Conversation<'a> {
     pub(crate) gate: Gate<'a>,
     /// Names the server without its path, of which it takes many spellings. Schemas are kept under it.
     pub(crate) origin: &'a str,
     pub(crate) channel: Channel<'a>,
-}
-
-/// The scope within which an id stands for one request.
-#[derive(Clone, Copy)]
-pub(crate) enum Channel<'a> {
-    /// The gate sees every request, and all answers come on one stream, as over stdio.
-    Stream(&'a str),
-    /// An HTTP session, in which an answer counts only in the response to its own request.
-    Session(&'a str),
-    /// One HTTP request that belongs to no session.
-    Alone(u64),
 }
 
 /// A client's message, read and judged.

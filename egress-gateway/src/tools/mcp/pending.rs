@@ -3,37 +3,9 @@
 use serde_json::Value;
 
 use super::{Channel, Conversation};
-use crate::tools::bind::Wanted;
-use crate::tools::memory::Key;
+use crate::tools::expected::{AwaitedResult, Expects, Pending};
 use crate::tools::quotable;
-
-/// The requests with one id that have no answer yet.
-pub(in crate::tools) struct Pending {
-    count: u32,
-    expects: Expects,
-}
-
-/// A call whose result has yet to come.
-#[derive(Clone, PartialEq)]
-pub(in crate::tools) struct AwaitedResult {
-    pub(super) tool: String,
-    pub(super) wanted: Vec<Wanted>,
-}
-
-/// What an answer will be.
-#[derive(Clone, PartialEq)]
-pub(super) enum Expects {
-    /// No tool's result.
-    Other,
-    /// The answer to a call: its result, or a task that will have it.
-    Result(AwaitedResult),
-    /// The answer to `tasks/result`, which is the call's result.
-    TaskResult(AwaitedResult),
-    /// The state of a task. Since revision 2026-07-28 that of a completed one holds the call's result.
-    TaskState(AwaitedResult),
-    /// Perhaps any tool's result. It counts as shown by all, and `bind` takes nothing from it.
-    Unsure,
-}
+use crate::tools::table::Key;
 
 impl Conversation<'_> {
     pub(super) fn await_answer(&self, id: &Value, expects: Expects) {
@@ -99,20 +71,5 @@ impl Conversation<'_> {
             Channel::Alone(_) => None,
         };
         Some(Key::of((self.gate.server.name, session, task["taskId"].as_str()?)))
-    }
-}
-
-impl Expects {
-    pub(super) fn call(&self) -> Option<&AwaitedResult> {
-        match self {
-            Expects::Result(call) | Expects::TaskResult(call) | Expects::TaskState(call) => Some(call),
-            Expects::Other | Expects::Unsure => None,
-        }
-    }
-}
-
-impl AwaitedResult {
-    fn size(&self) -> usize {
-        self.tool.len() + self.wanted.len() * size_of::<Wanted>()
     }
 }

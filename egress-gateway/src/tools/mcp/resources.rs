@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Conversation, rpc};
 use crate::inspect::Objection;
 use crate::tools::gate::no_urls;
-use crate::tools::memory::Key;
+use crate::tools::table::Key;
 use crate::tools::{Witness, malformed};
 
 /// The entry of `tools` whose `exception` and `may_carry` apply to the URI in any request.

@@ -6,6 +6,7 @@
 mod proposal;
 mod render;
 mod seen;
+mod text;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

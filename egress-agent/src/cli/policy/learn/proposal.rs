@@ -2,8 +2,8 @@
 
 use egress_policy::{ByteSize, Destination, NewEntry, PolicyText, Preset, Protocol};
 
-use super::render::{scalar, tally};
 use super::seen::{Seen, Use};
+use super::text::{scalar, tally};
 
 const HEADROOM: u64 = 10;
 

@@ -1,0 +1,53 @@
+//! What the answers to a client's requests will be, and what to keep of them.
+
+use super::table::Key;
+
+/// A field that some tool's `bind` wants of a result, and where to keep it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Wanted {
+    pub(super) field: String,
+    pub(super) key: Key,
+}
+
+/// The requests with one id that have no answer yet.
+pub(super) struct Pending {
+    pub(super) count: u32,
+    pub(super) expects: Expects,
+}
+
+/// A call whose result has yet to come.
+#[derive(Clone, PartialEq)]
+pub(super) struct AwaitedResult {
+    pub(super) tool: String,
+    pub(super) wanted: Vec<Wanted>,
+}
+
+/// What an answer will be.
+#[derive(Clone, PartialEq)]
+pub(super) enum Expects {
+    /// No tool's result.
+    Other,
+    /// The answer to a call: its result, or a task that will have it.
+    Result(AwaitedResult),
+    /// The answer to `tasks/result`, which is the call's result.
+    TaskResult(AwaitedResult),
+    /// The state of a task. Since revision 2026-07-28 that of a completed one holds the call's result.
+    TaskState(AwaitedResult),
+    /// Perhaps any tool's result. It counts as shown by all, and `bind` takes nothing from it.
+    Unsure,
+}
+
+impl Expects {
+    pub(super) fn call(&self) -> Option<&AwaitedResult> {
+        match self {
+            Expects::Result(call) | Expects::TaskResult(call) | Expects::TaskState(call) => Some(call),
+            Expects::Other | Expects::Unsure => None,
+        }
+    }
+}
+
+impl AwaitedResult {
+    pub(super) fn size(&self) -> usize {
+        self.tool.len() + self.wanted.len() * size_of::<Wanted>()
+    }
+}
