@@ -29,6 +29,8 @@ pub struct Account {
     /// The per-minute window, and the peak of `calls_ever`: a refund lowers that counter, which the window
     /// would take for a reset.
     minute: Mutex<(MinuteWindow, u64)>,
+    /// Held from a stop or a thaw to its record, so that the log has them in the order in which they took hold.
+    transition: Mutex<()>,
     members: Mutex<Vec<Weak<dyn Member>>>,
     store: Arc<dyn LedgerStore>,
     pub(crate) services: Services,
@@ -62,13 +64,14 @@ impl Account {
         thaw_command: String,
     ) -> Self {
         meter.cut.fetch_or(ledger.stop.is_some().into(), SeqCst);
-        let (logged, minute, members) = Default::default();
+        let (logged, minute, transition, members) = Default::default();
         Self {
             name: name.into(),
             meter,
             logged,
             ledger: ledger.into(),
             minute,
+            transition,
             members,
             store,
             services,
@@ -105,10 +108,9 @@ impl Account {
 
     pub fn save(&self) -> Result<()> {
         self.store.save(&|| {
-            let (calls, bytes) = (self.meter.calls.load(Relaxed), self.meter.bytes.load(Relaxed));
-            let mut ledger = self.ledger.lock().clone();
-            (ledger.calls, ledger.bytes) = (calls, bytes);
-            ledger
+            let mut ledger = self.ledger.lock();
+            (ledger.calls, ledger.bytes) = (self.meter.calls.load(Relaxed), self.meter.bytes.load(Relaxed));
+            ledger.clone()
         })
     }
 
@@ -136,8 +138,15 @@ impl Account {
         why: Option<String>,
     ) -> bool {
         let stop = Stop::new(action, limit, by.as_ref().map(|by| &*by.user), why.as_deref());
-        let (members, mut ledger) = (self.members(), self.ledger.lock());
-        if ledger.stop.as_ref().is_some_and(|old| old.action == action || action != OnExceed::Freeze) {
+        let is_in_force = |ledger: &Ledger| {
+            ledger.stop.as_ref().is_some_and(|old| old.action == action || action != OnExceed::Freeze)
+        };
+        // Requests that spend the last of a budget together do not all wait for the first one's disk.
+        if limit.is_some() && is_in_force(&self.ledger.lock()) {
+            return false;
+        }
+        let (_transition, members, mut ledger) = (self.transition.lock(), self.members(), self.ledger.lock());
+        if is_in_force(&ledger) {
             return false;
         }
         // First, because pausing a process does not stop what it has queued.
@@ -169,13 +178,14 @@ impl Account {
     /// Lets the agent go on with a fresh allowance, if that can be recorded.
     pub fn thaw(&self, by: Option<Actor>, why: Option<String>) -> io::Result<()> {
         let (agent, record) = (self.name.clone(), &self.services.record);
+        let transition = self.transition.lock();
         record.write(&Event::Thaw { agent: agent.clone(), by: by.clone(), why: why.clone() })?;
         self.members().iter().for_each(|member| member.forget_excess());
         self.start_afresh();
         let mut ledger = self.ledger.lock();
         ledger.stop = None;
         self.meter.cut.store(0, SeqCst);
-        drop(ledger);
+        drop((ledger, transition));
         let _ = self.save();
         self.members().iter().for_each(|member| self.bring_in_line(&**member));
         record.alert(Alert::Thaw { agent, by: by.map(|by| by.user), why });
@@ -186,8 +196,7 @@ impl Account {
     pub fn turn_day(&self) {
         let today = self.services.clock.now() / DAY;
         let mut ledger = self.ledger.lock();
-        let (turned, is_blocked) =
-            (ledger.day < today, ledger.stop.as_ref().is_some_and(|stop| !stop.pauses()));
+        let turned = ledger.day < today;
         // A clock that steps back over midnight does not bring that midnight twice.
         if ledger.day != today + 1 {
             ledger.day = today;
@@ -196,7 +205,7 @@ impl Account {
         if turned {
             self.start_afresh();
         }
-        if turned && is_blocked {
+        if turned && self.stopped().is_some_and(|stop| !stop.pauses()) {
             let _ = self.thaw(None, Some("a new day".into()));
         }
     }

@@ -4,10 +4,18 @@ use std::net::IpAddr;
 
 use egress_policy::Outcome;
 
-use super::Version;
 use crate::Filter;
 use crate::filter::normal;
 use crate::record::Fields;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Version {
+    First = b'1',
+    /// Marks the decisions that open no flow.
+    #[default]
+    Second = b'2',
+}
 
 pub(super) const ENTRY_BYTES: usize = 16;
 

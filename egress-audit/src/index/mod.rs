@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use self::entry::ENTRY_BYTES;
-pub(crate) use self::entry::{Entry, Probe};
+pub(crate) use self::entry::{Entry, Probe, Version};
 use crate::line::{self, Hash, MAX_LINE};
 use crate::lines::Forward;
 use crate::record::Fields;
@@ -49,15 +49,6 @@ pub(crate) fn remove_if_damaged(path: &Path) -> Option<Damage> {
         let _ = fs::remove_file(&path);
         Damage::new(&path, "was damaged and is removed; no record is lost, and `egress audit index` makes queries fast again")
     })
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-#[repr(u8)]
-pub(crate) enum Version {
-    First = b'1',
-    /// Marks the decisions that open no flow.
-    #[default]
-    Second = b'2',
 }
 
 /// Gathers consecutive lines into a block.

@@ -4,6 +4,8 @@ mod active;
 mod gap;
 mod last_seal;
 mod open;
+mod options;
+mod own;
 mod recover;
 mod retention;
 mod rules;
@@ -15,43 +17,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use egress_policy::AuditSettings;
-use serde::Serialize;
-
 use self::active::Active;
 use self::gap::{Break, Gap};
 use self::last_seal::{LastSeal, Sealed};
 use self::open::Opened;
+pub use self::options::Options;
+use self::own::{Own, begin_file};
 use self::recover::{Repair, Tail};
-use self::retention::Removal;
 pub use self::rules::Subject;
 use self::rules::{LINES_PER_RECORD, Part, Position, RulesRecord, Stated};
-use crate::keys::{Endorsement, Signer};
-use crate::line::{self, Head, Time};
+use crate::keys::Signer;
+use crate::line::{self, Time};
 use crate::{Actor, Checkpoint, Damage, Error, Event, files};
-
-/// When files are begun and removed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Options {
-    /// A file that has reached this size is followed by a new one.
-    pub rotate_bytes: u64,
-    /// Remove a file once its last record is this old. A new file then begins each day.
-    pub keep_days: Option<u32>,
-    /// Remove the oldest files to stay within this size.
-    pub keep_bytes: Option<u64>,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        AuditSettings::default().into()
-    }
-}
-
-impl From<AuditSettings> for Options {
-    fn from(AuditSettings { rotate_bytes, keep_days, keep_bytes }: AuditSettings) -> Options {
-        Options { rotate_bytes, keep_days, keep_bytes }
-    }
-}
 
 /// The open log of one instance.
 pub struct Log {
@@ -92,26 +69,6 @@ impl Unsynced {
         let _ = self.last_seal.write(self.sealed);
         Ok(())
     }
-}
-
-/// The records that the log writes of itself. All of them are signed.
-#[derive(Serialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-enum Own<'a> {
-    Seal,
-    File {
-        keys: &'a [Endorsement],
-        #[serde(flatten)]
-        broken: Break,
-    },
-    Key {
-        new_key: &'a str,
-        #[serde(flatten)]
-        endorsement: &'a Endorsement,
-        by: &'a Actor,
-    },
-    Repair(&'a Repair),
-    Retention(&'a Removal),
 }
 
 impl Log {
@@ -410,43 +367,4 @@ impl Drop for Log {
         // Closing would not do: a child between fork and exec shares the lock.
         let _ = self.lock.unlock();
     }
-}
-
-impl Options {
-    fn removes_files(&self) -> bool {
-        self.keep_days.is_some() || self.keep_bytes.is_some()
-    }
-
-    /// Whole files are removed, so several must fit in `keep_bytes`.
-    fn file_bytes(&self) -> u64 {
-        self.rotate_bytes.min(self.keep_bytes.map_or(u64::MAX, |bytes| bytes / 4)).max(4096)
-    }
-}
-
-impl Own<'_> {
-    fn encode(&self, line: &mut Vec<u8>, head: Head, signer: &Signer, time: Time) -> io::Result<()> {
-        #[derive(Serialize)]
-        struct Keyed<'a> {
-            #[serde(flatten)]
-            record: &'a Own<'a>,
-            key: &'a str,
-        }
-        line::encode(line, head, time, &Keyed { record: self, key: &signer.id })?;
-        line::sign(line, &signer.key);
-        Ok(())
-    }
-}
-
-/// Begins the file that follows `head`, and returns it with the folder, which now needs a sync.
-fn begin_file(
-    dir: &Path,
-    head: Head,
-    signer: &Signer,
-    broken: Break,
-    time: Time,
-) -> io::Result<(Active, Arc<File>)> {
-    let folder = Arc::new(File::open(dir)?);
-    let mut first = Vec::new();
-    Own::File { keys: &signer.succession, broken }.encode(&mut first, head, signer, time)?;
-    Ok((Active::create(dir, head, time, &mut first)?, folder))
 }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use super::active::Active;
-use super::begin_file;
 use super::gap::{Break, Gap, NEW_LOG};
 use super::last_seal::LastSeal;
+use super::own::begin_file;
 use super::recover::{Repair, Tail};
 use crate::keys::Signer;
 use crate::line::{Head, Time};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::Options;
+use super::options::Options;
 use crate::files;
 use crate::line::{self, Time};
 use crate::lines::Backward;

@@ -132,13 +132,18 @@ impl Client {
                 if let Some(trailers) = &self.trailers {
                     context.attempt.bytes = Some(head::fields_size(trailers) as u64);
                     judge::trailers(&mut context, trailers).await?;
-                    context.allow_on(flow)?;
+                    while !context.admit_on(flow)? {
+                        context.refresh()?;
+                        judge::trailers(&mut context, trailers).await?;
+                    }
                 }
                 _ = frames.send(self.trailers.take().map(Frame::trailers)).await;
                 return Ok(());
             };
             judge_message(&mut context, &message).await?;
-            context.allow_on(flow)?;
+            while !context.admit_on(flow)? {
+                judge_message(&mut context, &message).await?;
+            }
             forward(context, message, frames).await?;
         }
     }

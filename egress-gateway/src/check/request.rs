@@ -129,7 +129,7 @@ impl RequestContext {
 
     /// Spends a call and records it. Nothing may be sent before this. `None` if the rules are stale.
     ///
-    /// A stream's later messages are paid for with [`RequestContext::allow_on`].
+    /// A stream's later messages are paid for with [`RequestContext::admit_on`].
     pub(crate) fn admit(&self, is_stream: bool) -> Result<Option<Flow>, Denial> {
         let ((attempt, observed), session) = (self.outcome(), &self.link.gateway.session);
         let open = if is_stream { Session::open } else { Session::open_request };
@@ -140,18 +140,22 @@ impl RequestContext {
         }
     }
 
-    /// Spends a message's bytes. It gets a record of its own only if observe mode let it pass.
-    pub(crate) fn allow_on(&self, stream: &Flow) -> Result<(), Denial> {
-        if self.observed.is_some() {
+    /// Spends a message's bytes, unless the rules are stale, and says whether it has. The message gets a record
+    /// of its own only if observe mode let it pass.
+    pub(crate) fn admit_on(&self, stream: &Flow) -> Result<bool, Denial> {
+        let paid = if self.observed.is_some() {
             let (attempt, observed) = self.outcome();
-            match self.link.gateway.session.verdicts.admit(&self.rules, attempt, observed.as_ref()) {
-                Ok(_) => return Ok(()),
-                Err(NotAdmitted::Refused(reason)) => return Err(self.stopped(reason)),
-                // The new rules judge it before any of it is sent.
-                Err(NotAdmitted::Stale) => {}
-            }
+            self.link.gateway.session.verdicts.admit(&self.rules, attempt, observed.as_ref()).map(drop)
+        } else if self.is_stale() {
+            Err(NotAdmitted::Stale)
+        } else {
+            stream.spend(self.attempt.bytes.unwrap_or(0)).map_err(NotAdmitted::Refused)
+        };
+        match paid {
+            Ok(()) => Ok(true),
+            Err(NotAdmitted::Stale) => Ok(false),
+            Err(NotAdmitted::Refused(reason)) => Err(self.stopped(reason)),
         }
-        stream.spend(self.attempt.bytes.unwrap_or(0)).map_err(|reason| self.stopped(reason))
     }
 
     /// Whether the path holds a value of a class that the rule may not carry.

@@ -120,7 +120,9 @@ async fn up(
         context.attempt.bytes = Some(content.len().max(1) as u64);
         context.attempt.payload_sha256 = Some(sha256(&content));
         judge_message(&mut context, &content).await?;
-        context.allow_on(flow)?;
+        while !context.admit_on(flow)? {
+            judge_message(&mut context, &content).await?;
+        }
         let header = Header::whole(opcode, content.len(), Some(new_mask()?));
         *is_inside_frame = true;
         server.write_all(&header.to_bytes()).await?;

@@ -97,9 +97,10 @@ async fn connection(gateway: Arc<Gateway>, stream: TcpStream, origin: Origin) {
         let (rules, mut attempt) = (session.rules(), attempt());
         let Allowed { permit, observed, upstream } =
             match judge(&gateway, &rules, &mut client, &mut attempt).await {
-                Ok(Some(allowed)) => allowed,
                 Ok(None) => return,
-                Err(_) if rules.is_stale() => continue,
+                // The client may have taken long to name its server.
+                _ if rules.is_stale() => continue,
+                Ok(Some(allowed)) => allowed,
                 Err(refusal) => {
                     let denial = session.verdicts.deny(&rules, attempt, refusal);
                     return refusal::turn_away(session, client.stream, client.protocol, &denial).await;

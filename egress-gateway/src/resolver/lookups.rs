@@ -25,7 +25,7 @@ const NAMES_MEANT: usize = 32;
 
 pub(crate) struct Lookups {
     cache: Mutex<Cache>,
-    places: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
     /// The names that clients lately meant, as opposed to those that they made from search domains.
     meant: Mutex<VecDeque<HostName>>,
     pub(super) refused: Mutex<Attempts>,
@@ -44,7 +44,7 @@ impl Default for Lookups {
     fn default() -> Self {
         Self {
             cache: Mutex::default(),
-            places: Arc::new(Semaphore::new(MAX_UNDER_WAY)),
+            turns: Arc::new(Semaphore::new(MAX_UNDER_WAY)),
             meant: Mutex::default(),
             refused: Mutex::default(),
         }
@@ -116,7 +116,7 @@ impl Lookups {
     }
 
     pub(super) fn take_turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.places.clone().try_acquire_owned().ok()
+        self.turns.clone().try_acquire_owned().ok()
     }
 
     /// Whether a refused name was made by appending a search domain to `stem`. A client tries a name with

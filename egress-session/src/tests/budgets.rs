@@ -102,3 +102,17 @@ fn a_pause_that_fails_is_a_fault_leaves_no_network_and_is_tried_again() {
     session.retry_pause();
     assert!(*kernel.is_paused.lock() && session.pause_fault().is_none());
 }
+
+#[test]
+fn of_a_freeze_and_a_thaw_that_race_the_last_in_the_log_holds() {
+    let (world, kernel, session) = start("");
+    let account = &session.budget.account;
+    for _ in 0..200 {
+        std::thread::scope(|threads| {
+            threads.spawn(|| account.stop(OnExceed::Freeze, None, None, None));
+            account.thaw(None, None).unwrap();
+        });
+        let is_frozen = world.last_event() == "freeze";
+        assert_eq!((account.stopped().is_some(), *kernel.is_paused.lock()), (is_frozen, is_frozen));
+    }
+}

@@ -67,6 +67,10 @@ impl World {
         ))
     }
 
+    pub(super) fn last_event(&self) -> Value {
+        self.log.lock().last().unwrap()["event"].clone()
+    }
+
     /// The records of one event.
     pub(super) fn records(&self, event: &str) -> Vec<Value> {
         self.log.lock().iter().filter(|record| record["event"] == event).cloned().collect()

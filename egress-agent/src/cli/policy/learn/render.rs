@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use egress_policy::{ByteSize, Destination, PolicyText};
+use egress_policy::PolicyText;
 
 use super::proposal::Proposal;
-use super::seen::{Doubt, Seen, Use};
+use super::seen::{Doubt, Seen};
 use super::text::{defanged, scalar, tally};
 use crate::cli::policy::{counted, moment};
 

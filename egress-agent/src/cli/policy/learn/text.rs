@@ -1,6 +1,6 @@
 //! An agent's text, made safe for a policy file and for its comments.
 
-use egress_policy::ByteSize;
+use egress_policy::{ByteSize, Destination};
 
 use super::seen::Use;
 use crate::cli::policy::counted;
