@@ -1,13 +1,12 @@
 //! The daemon's end of a line-by-line JSON conversation over a Unix socket, and who is at the other.
 
-use std::io::{self, IoSliceMut};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use egress_system::cgroup::Cgroup;
-use egress_system::process::received;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, Shutdown, recv, recvmsg, shutdown};
+use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWriteExt, Interest};
@@ -97,17 +96,7 @@ impl Connection {
 
 fn read(stream: &UnixStream, buffer: &mut Vec<u8>, descriptors: &mut Vec<OwnedFd>) -> io::Result<usize> {
     let mut chunk = [0; 16 * 1024];
-    // Room for as many as one message can carry: those that a shorter buffer cut off could not be closed.
-    let mut space = nix::cmsg_space!([RawFd; 253]);
-    let mut slices = [IoSliceMut::new(&mut chunk)];
-    let message =
-        recvmsg::<()>(stream.as_raw_fd(), &mut slices, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    for control in message.cmsgs()? {
-        if let ControlMessageOwned::ScmRights(rights) = control {
-            descriptors.extend(rights.into_iter().map(received));
-        }
-    }
-    let length = message.bytes;
+    let length = egress_system::socket::receive(stream, &mut chunk, descriptors)?.length;
     buffer.extend_from_slice(&chunk[..length]);
     Ok(length)
 }

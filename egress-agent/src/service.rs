@@ -14,7 +14,6 @@ use egress_proto::{Accept, READY};
 use egress_session::Faults;
 use egress_system::instance::Instance;
 use egress_system::policy_file;
-use egress_system::process::received;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
@@ -151,10 +150,10 @@ fn lock(instance: &Instance, on_demand: bool) -> Result<Option<File>> {
 
 /// The socket that systemd holds, if it has passed one.
 fn control_socket(instance: &Instance) -> Result<UnixListener> {
-    let Some(descriptor) = sd_notify::listen_fds()?.next() else {
+    let Some(descriptor) = egress_system::socket::from_systemd()? else {
         return egress_system::socket::listen(&instance.control_socket());
     };
-    let listener = UnixListener::from(received(descriptor));
+    let listener = UnixListener::from(descriptor);
     listener.set_nonblocking(true)?;
     Ok(listener)
 }

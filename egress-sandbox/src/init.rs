@@ -65,7 +65,8 @@ pub(crate) struct Init<'a> {
 }
 
 impl Init<'_> {
-    pub(crate) fn run(mut self) -> ! {
+    /// Only for the child of [`sys::fork_into`].
+    pub(crate) fn run(mut self) {
         let last_word = match self.prepare() {
             Err(error) => FromInit::Failed { code: SET_UP_FAILED, message: format!("{error:#}") },
             Ok(mut command) => match command.spawn() {
@@ -77,14 +78,15 @@ impl Init<'_> {
             },
         };
         let _ = self.channel.send(&last_word);
-        sys::exit_now(0)
     }
 
     fn prepare(&mut self) -> Result<Command> {
         let Self { options, plan, identity, .. } = *self;
         // Among what goes is the wrapper's connection to the daemon.
         let own = [self.channel.as_fd().as_raw_fd(), self.handover.as_raw_fd()];
-        sys::close_all_but(&[&own, &options.keep_fd[..]].concat())?;
+        #[allow(unsafe_code)]
+        // SAFETY: init holds no other descriptor, and never returns to the wrapper's code, which owns the rest.
+        unsafe { sys::close_all_but(&[&own, &options.keep_fd[..]].concat()) }?;
         if !identity.from_root {
             identity.map_into_namespace()?;
         }

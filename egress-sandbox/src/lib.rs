@@ -100,26 +100,25 @@ fn run(options: &Options) -> Result<ExitCode> {
     // Being born in a cgroup is much quicker than being moved there, and only root may.
     let cgroup = || Cgroup::of(std::process::id())?.for_sandbox(&plan.session).open();
     let cgroup = identity.from_root.then(cgroup).and_then(Result::ok);
-    let forked =
-        sys::fork_into(namespaces, cgroup.as_ref().map(AsFd::as_fd)).context(if identity.from_root {
-            "making the sandbox's namespaces"
-        } else {
-            "making the sandbox's namespaces, which needs user namespaces (see `egress doctor`)"
-        })?;
-    let Some((pid, pidfd)) = forked else {
-        Init {
-            options,
-            plan: &plan,
-            identity: &identity,
-            own_sockets: &own_sockets,
-            handover: init_handover,
-            signal_mask: signals.original,
-            host_sockets,
-            channel: Client::from(init_channel),
-        }
-        .run()
+    let init = Init {
+        options,
+        plan: &plan,
+        identity: &identity,
+        own_sockets: &own_sockets,
+        handover: init_handover,
+        signal_mask: signals.original,
+        host_sockets,
+        channel: Client::from(init_channel),
     };
-    drop((init_channel, init_handover, cgroup));
+    #[allow(unsafe_code)]
+    // SAFETY: the wrapper has one thread: those that open files as another user have been joined.
+    let forked = unsafe { sys::fork_into(namespaces, cgroup.as_ref().map(AsFd::as_fd), || init.run()) };
+    let (pid, pidfd) = forked.context(if identity.from_root {
+        "making the sandbox's namespaces"
+    } else {
+        "making the sandbox's namespaces, which needs user namespaces (see `egress doctor`)"
+    })?;
+    drop(cgroup);
 
     let mut channel = Client::from(channel);
     let mut services = Services::default();

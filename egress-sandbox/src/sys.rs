@@ -3,24 +3,29 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 
-use egress_system::process::received;
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
-/// Like `fork`, into new namespaces. The parent gets the child's pid and pidfd, the child `None`.
-/// The process must have one thread.
-pub(crate) fn fork_into(
+/// Runs `child` in a copy of this process, in new namespaces, and returns the copy's pid and pidfd.
+/// The copy exits when `child` returns or panics, so it drops nothing but what `child` owns.
+///
+/// # Safety
+/// The process must have one thread: in the copy, another thread's locks would stay held and its writes half done.
+pub(crate) unsafe fn fork_into(
     namespaces: CloneFlags,
     cgroup: Option<BorrowedFd>,
-) -> io::Result<Option<(Pid, OwnedFd)>> {
+    child: impl FnOnce(),
+) -> io::Result<(Pid, OwnedFd)> {
+    const PANICKED: i32 = 101;
     const INTO_CGROUP: u64 = 1 << 33;
     let mut pidfd: RawFd = -1;
     let pidfd_at = (&raw mut pidfd).expose_provenance() as u64;
@@ -39,13 +44,13 @@ pub(crate) fn fork_into(
         // SAFETY: as above.
         pid = unsafe { libc::syscall(libc::SYS_clone, flags | signal, 0_usize, pidfd_at, 0_usize, 0_usize) };
     }
-    Ok((Errno::result(pid)? != 0).then(|| (Pid::from_raw(pid as i32), received(pidfd))))
-}
-
-/// Ends a forked child without running anything that its parent registered.
-pub(crate) fn exit_now(code: i32) -> ! {
-    // SAFETY: the call takes only a number.
-    unsafe { libc::_exit(code) }
+    if Errno::result(pid)? == 0 {
+        let code = catch_unwind(AssertUnwindSafe(child)).map_or(PANICKED, |()| 0);
+        // SAFETY: the call takes only a number. Unlike `exit`, it runs nothing that the parent registered.
+        unsafe { libc::_exit(code) }
+    }
+    // SAFETY: the kernel has written a new descriptor there.
+    Ok((Pid::from_raw(pid as i32), unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }
 
 pub(crate) fn forbid_gaining_capabilities() -> io::Result<()> {
@@ -70,14 +75,17 @@ pub(crate) fn drop_capabilities() -> io::Result<()> {
     Ok(())
 }
 
-/// Closes every descriptor from 3 up but those in `keep`. The caller must never use the others again.
-pub(crate) fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
+/// Closes every descriptor from 3 up but those in `keep`.
+///
+/// # Safety
+/// Whatever owns or borrows one of the others must never be used or dropped again.
+pub(crate) unsafe fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
     let mut keep: Vec<u32> = keep.iter().map(|descriptor| *descriptor as u32).collect();
     keep.sort_unstable();
     let mut first = 3;
     for kept in keep.into_iter().chain([u32::MAX]) {
         if first < kept {
-            // SAFETY: the caller is a forked child that exits without dropping what owned these.
+            // SAFETY: the call takes only numbers, and the caller has given these descriptors up.
             Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
         }
         first = first.max(kept.saturating_add(1));
@@ -105,7 +113,8 @@ pub(crate) fn copy_descriptor(process: &OwnedFd, number: RawFd) -> io::Result<Ow
     // SAFETY: the call takes only numbers.
     let copy =
         Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })?;
-    Ok(received(copy as RawFd))
+    // SAFETY: the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy as RawFd) })
 }
 
 /// Has the kernel send `SIGIO` when a folder next gains an entry, or an entry's mode changes, while the folder
@@ -186,7 +195,7 @@ pub(crate) fn landlock_restrict(handled: u64, scoped: u64, allowed: &[(OwnedFd, 
     const PATH_BENEATH: i32 = 1;
 
     let attributes = [handled, 0, scoped];
-    // SAFETY: each pointer is to the whole structure that its call takes.
+    // SAFETY: each pointer is to the whole structure that its call takes, and the ruleset is a new descriptor.
     unsafe {
         let ruleset = libc::syscall(
             libc::SYS_landlock_create_ruleset,
@@ -194,7 +203,7 @@ pub(crate) fn landlock_restrict(handled: u64, scoped: u64, allowed: &[(OwnedFd, 
             size_of_val(&attributes),
             0,
         );
-        let ruleset = received(Errno::result(ruleset)? as RawFd);
+        let ruleset = OwnedFd::from_raw_fd(Errno::result(ruleset)? as RawFd);
         for (path, rights) in allowed {
             let rule = PathBeneath(*rights, path.as_raw_fd());
             Errno::result(libc::syscall(

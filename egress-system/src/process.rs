@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -31,12 +31,6 @@ pub fn pid_of(pidfd: &OwnedFd) -> Result<u32> {
 /// The value of one `Name:` line of a file under `/proc`.
 pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
-}
-
-/// Takes ownership of a descriptor that `recvmsg` or the service manager has just handed to this process.
-pub fn received(descriptor: RawFd) -> OwnedFd {
-    // SAFETY: each caller passes a number that it was just given and that nothing else has seen.
-    unsafe { OwnedFd::from_raw_fd(descriptor) }
 }
 
 pub struct NetworkNamespace(File);

@@ -1,16 +1,22 @@
 //! The Unix sockets between the programs, which carry one JSON value a line.
+#![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, IoSlice, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrLike, UnixAddr, UnixCredentials, recvmsg, sendmsg,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// The kernel's limit for one message.
+const MAX_DESCRIPTORS: usize = 253;
 
 /// The blocking end of a conversation.
 pub struct Client(BufReader<UnixStream>);
@@ -73,6 +79,45 @@ impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.get_ref().as_fd()
     }
+}
+
+/// What [`receive`] has read.
+pub struct Received {
+    pub length: usize,
+    /// The name of the sender's socket, if it has one.
+    pub sender: Option<UnixAddr>,
+    /// The sender's process, if the receiving socket has `SO_PASSCRED`.
+    pub pid: Option<u32>,
+}
+
+/// Reads once from a Unix socket, and adds the descriptors that came with the bytes to `descriptors`.
+pub fn receive(socket: impl AsFd, buffer: &mut [u8], descriptors: &mut Vec<OwnedFd>) -> io::Result<Received> {
+    // Room for as many as one message can carry: those that a shorter buffer cut off could not be closed.
+    let mut space = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS], UnixCredentials);
+    let mut slices = [IoSliceMut::new(buffer)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<UnixAddr>(socket.as_fd().as_raw_fd(), &mut slices, Some(&mut space), flags)?;
+    let mut pid = None;
+    for control in message.cmsgs()? {
+        match control {
+            ControlMessageOwned::ScmRights(rights) => {
+                // SAFETY: the kernel has just opened these for this call, and each is seen once.
+                descriptors.extend(rights.into_iter().map(|right| unsafe { OwnedFd::from_raw_fd(right) }));
+            }
+            ControlMessageOwned::ScmCredentials(sender) => pid = Some(sender.pid() as u32),
+            _ => {}
+        }
+    }
+    // The address of a sender without a name holds no more than its family.
+    let sender = message.address.filter(|name| name.len() as usize > size_of::<libc::sa_family_t>());
+    Ok(Received { length: message.bytes, sender, pid })
+}
+
+/// A copy of the first socket that systemd has passed to this process, if it has passed any.
+pub fn from_systemd() -> io::Result<Option<OwnedFd>> {
+    // SAFETY: `listen_fds` has found the inherited descriptor open, and nothing owns it, so nothing closes it.
+    let copy = |number| unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned();
+    sd_notify::listen_fds()?.next().map(copy).transpose()
 }
 
 /// Listens at `path`, in place of a dead daemon's socket. Anyone who can reach it may connect; what they

@@ -1,13 +1,10 @@
 //! Bytes and the descriptors that travel with them, in and out of a Unix socket.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use egress_system::process::received;
-use nix::cmsg_space;
-use nix::sys::socket::{
-    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrLike, UnixAddr, UnixCredentials, recvmsg, sendmsg,
-};
+use egress_system::socket::{Received, receive};
+use nix::sys::socket::{ControlMessage, MsgFlags, UnixAddr, recvmsg, sendmsg};
 use nix::sys::stat::fstat;
 use socket2::{SockRef, Socket, Type};
 use tokio::io::Interest;
@@ -15,8 +12,6 @@ use tokio::net::UnixStream;
 
 /// The most that is read from a stream at once. A packet is read whole; the kernel bounds its size.
 const STREAM_STEP: usize = 64 << 10;
-/// The kernel's limit for one message.
-const MAX_DESCRIPTORS: usize = 253;
 /// Room for a packet as large as any sender may make it. The kernel lowers this to its own limit.
 const PACKET_BUFFER: usize = 8 << 20;
 /// How much of a sparse file's holes is counted. An empty file can claim a size that overflows any counter.
@@ -84,22 +79,10 @@ impl Message {
     fn append(&mut self, socket: BorrowedFd, most: usize) -> io::Result<usize> {
         let start = self.bytes.len();
         self.bytes.resize(start + most, 0);
-        let mut space = cmsg_space!([RawFd; MAX_DESCRIPTORS], UnixCredentials);
-        let mut slices = [IoSliceMut::new(&mut self.bytes[start..])];
-        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-        let read = recvmsg::<UnixAddr>(socket.as_raw_fd(), &mut slices, Some(&mut space), flags)?;
-        for control in read.cmsgs()? {
-            match control {
-                ControlMessageOwned::ScmRights(rights) => {
-                    self.descriptors.extend(rights.into_iter().map(received));
-                }
-                ControlMessageOwned::ScmCredentials(sender) => self.pid = Some(sender.pid() as u32),
-                _ => {}
-            }
-        }
-        // The address of a sender without a name holds no more than its family.
-        self.sender = read.address.filter(|name| name.len() as usize > size_of::<libc::sa_family_t>());
-        let length = read.bytes;
+        let Received { length, sender, pid } =
+            receive(socket, &mut self.bytes[start..], &mut self.descriptors)?;
+        self.sender = sender;
+        self.pid = pid.or(self.pid);
         self.bytes.truncate(start + length);
         Ok(length)
     }

@@ -57,14 +57,15 @@ impl Relay {
     /// Returns once the relay holds the listed sockets, so that the command cannot swap one first.
     pub(super) fn start(plan: &Plan, identity: &Identity, proxies: Proxies) -> Result<Self> {
         let (lifeline, relays_end) = UnixStream::pair()?;
-        let Some((pid, _)) = sys::fork_into(CloneFlags::empty(), None)? else {
+        let relay = || {
             let mut wrapper = Client::from(relays_end);
             if let Err(error) = run(plan, identity, proxies, &mut wrapper) {
                 let _ = wrapper.send(&Err::<(), _>(format!("{error:#}")));
             }
-            sys::exit_now(0)
         };
-        drop(relays_end);
+        #[allow(unsafe_code)]
+        // SAFETY: the wrapper has one thread: those that open files as another user have been joined.
+        let (pid, _) = unsafe { sys::fork_into(CloneFlags::empty(), None, relay) }?;
         let mut lifeline = Client::from(lifeline);
         lifeline.receive::<Result<(), String>>()?.map_err(anyhow::Error::msg)?;
         Ok(Self { pid, lifeline })
@@ -125,7 +126,9 @@ impl Route {
 fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client) -> Result<()> {
     let mut own: Vec<_> = proxies.descriptors().map(|descriptor| descriptor.as_raw_fd()).collect();
     own.push(wrapper.as_fd().as_raw_fd());
-    sys::close_all_but(&own)?;
+    #[allow(unsafe_code)]
+    // SAFETY: the relay holds no other descriptor, and never returns to the wrapper's code, which owns the rest.
+    unsafe { sys::close_all_but(&own) }?;
     descriptors::let_go(&[0, 1, 2]);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -97,10 +97,10 @@ impl Mounter {
         successors: Socket,
     ) -> Result<Self> {
         let (channel, mounters_end) = UnixStream::pair()?;
-        let Some((pid, _)) = sys::fork_into(CloneFlags::empty(), None)? else {
-            let _ = keep_mounted(plan, proxies, identity, Client::from(mounters_end), &successors);
-            sys::exit_now(0)
-        };
+        let mounter = || _ = keep_mounted(plan, proxies, identity, Client::from(mounters_end), &successors);
+        #[allow(unsafe_code)]
+        // SAFETY: the relay has one thread, as it builds its runtime only after this.
+        let (pid, _) = unsafe { sys::fork_into(CloneFlags::empty(), None, mounter) }?;
         Ok(Self { pid, channel: channel.into() })
     }
 
@@ -135,7 +135,9 @@ fn keep_mounted(
     setns(&proxies.mount_namespace, CloneFlags::CLONE_NEWNS)?;
     // The sandbox's `/proc` shows neither this process nor the numbers by which it knows the others.
     fchdir(host_proc)?;
-    sys::close_all_but(&[relay.as_fd().as_raw_fd(), successors.as_raw_fd()])?;
+    #[allow(unsafe_code)]
+    // SAFETY: `proxies` is not used again, and the mounter never returns to the relay's code, which owns the rest.
+    unsafe { sys::close_all_but(&[relay.as_fd().as_raw_fd(), successors.as_raw_fd()]) }?;
     let proxy_device = fs::metadata(SCRATCH)?.dev();
     // The wrapper has blocked every signal.
     let changes = SignalFd::with_flags(&SigSet::from(Signal::SIGIO), SfdFlags::SFD_NONBLOCK)?;
