@@ -53,28 +53,6 @@ pub(crate) unsafe fn fork_into(
     Ok((Pid::from_raw(pid as i32), unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }
 
-pub(crate) fn forbid_gaining_capabilities() -> io::Result<()> {
-    let no_root = (libc::SECBIT_NOROOT | libc::SECBIT_NOROOT_LOCKED) as libc::c_ulong;
-    // SAFETY: these calls take only numbers.
-    unsafe {
-        for capability in 0_u64.. {
-            match Errno::result(libc::prctl(libc::PR_CAPBSET_DROP, capability)) {
-                Err(Errno::EINVAL) => break,
-                dropped => dropped?,
-            };
-        }
-        Errno::result(libc::prctl(libc::PR_SET_SECUREBITS, no_root))?;
-    }
-    Ok(())
-}
-
-pub(crate) fn drop_capabilities() -> io::Result<()> {
-    let (mut header, sets) = ([0x2008_0522_u32, 0], [0_u32; 6]);
-    // SAFETY: these are the header and the two data words of version 3.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })?;
-    Ok(())
-}
-
 /// Closes every descriptor from 3 up but those in `keep`.
 ///
 /// # Safety
@@ -106,15 +84,6 @@ pub(crate) fn inherited(descriptor: RawFd) -> io::Result<BorrowedFd<'static>> {
 pub(crate) fn replace(descriptor: RawFd, with: &impl AsRawFd) {
     // SAFETY: nothing in this process owns an inherited descriptor, and its number stays in use.
     unsafe { libc::dup2(with.as_raw_fd(), descriptor) };
-}
-
-/// A copy of one of the descriptors of the process behind a pidfd.
-pub(crate) fn copy_descriptor(process: &OwnedFd, number: RawFd) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes only numbers.
-    let copy =
-        Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })?;
-    // SAFETY: the descriptor is new.
-    Ok(unsafe { OwnedFd::from_raw_fd(copy as RawFd) })
 }
 
 /// Has the kernel send `SIGIO` when a folder next gains an entry, or an entry's mode changes, while the folder

@@ -1,5 +1,4 @@
 //! Processes held by descriptor, their network namespaces and their mount tables.
-#![allow(unsafe_code)]
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -11,12 +10,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, setns};
-
-use crate::wall::sys::owned;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags};
 
 pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes no pointer and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+    let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::INVAL)?;
+    Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
 }
 
 /// The pid behind a pidfd, while the process lives.

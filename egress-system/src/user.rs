@@ -1,9 +1,8 @@
 //! Lends one thread of a root process another user's rights, so that the kernel judges what it may open.
-#![allow(unsafe_code)]
 
 use std::io;
 
-use nix::errno::Errno;
+use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 /// Runs `work` on a thread that has these ids and no effective capability, and that ends with it.
 pub(crate) fn as_user<T: Send>(
@@ -23,12 +22,8 @@ pub(crate) fn as_user<T: Send>(
 }
 
 /// The C library's functions would change every thread. The real uid stays root's, so the user cannot signal this one.
-fn assume(uid: u32, gid: u32, groups: &[u32]) -> nix::Result<()> {
-    const UNCHANGED: u32 = u32::MAX;
-    // SAFETY: the only pointer is to `groups`, which is as long as the kernel is told.
-    unsafe {
-        Errno::result(libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()))?;
-        Errno::result(libc::syscall(libc::SYS_setresgid, UNCHANGED, gid, UNCHANGED))?;
-        Errno::result(libc::syscall(libc::SYS_setresuid, UNCHANGED, uid, UNCHANGED)).map(drop)
-    }
+fn assume(uid: u32, gid: u32, groups: &[u32]) -> rustix::io::Result<()> {
+    set_thread_groups(&Vec::from_iter(groups.iter().copied().map(Gid::from_raw)))?;
+    set_thread_res_gid(None, Gid::from_raw(gid), None)?;
+    set_thread_res_uid(None, Uid::from_raw(uid), None)
 }

@@ -11,10 +11,10 @@ use std::path::Path;
 use egress_system::cgroup::Cgroup;
 use egress_system::process::{field, pidfd_open};
 use nix::sys::socket::{getsockopt, sockopt};
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 use socket2::Socket;
 
 use crate::mounts::SCRATCH;
-use crate::sys;
 
 /// Shuts down each socket of the sandbox that is connected to the server at `path`. A proxy covers it by now.
 pub(super) fn cut(session: &str, path: &Path) {
@@ -39,10 +39,8 @@ fn descriptors(session: &str, pid: u32) -> Option<impl Iterator<Item = Socket> +
     // The `fd` folder of a process that has turned off core dumps can be listed only by the host's root.
     let status = fs::read(format!("{pid}/status")).ok()?;
     let table_size = field(&String::from_utf8_lossy(&status), "FDSize")?.parse().ok()?;
-    Some(
-        (0..table_size)
-            .filter_map(move |number| sys::copy_descriptor(&process, number).ok().map(Socket::from)),
-    )
+    let copy = move |number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok();
+    Some((0..table_size).filter_map(copy).map(Socket::from))
 }
 
 /// A peer's address is the name by which its server bound it. That name may be relative, or from a container.

@@ -12,6 +12,7 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use nix::fcntl::{OFlag, openat};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::btf::KernelTypes;
 use super::sys;
@@ -126,7 +127,11 @@ impl Loaded {
 /// without an error, and never run.
 pub fn runs_security_hooks() -> bool {
     let from_own_mount = |_| -> io::Result<String> {
-        let file = openat(sys::mount_detached(c"securityfs")?, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
+        // This mount appears nowhere, and goes with its descriptor.
+        let context = fsopen("securityfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&context)?;
+        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
+        let file = openat(mount, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
         io::read_to_string(File::from(file))
     };
     let modules = fs::read_to_string("/sys/kernel/security/lsm").or_else(from_own_mount).unwrap_or_default();

@@ -14,7 +14,7 @@ mod btf;
 mod load;
 mod origins;
 mod ring;
-pub(crate) mod sys;
+mod sys;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,7 +1,6 @@
 //! The `bpf` system call on bare descriptors, which is all that an adopted program or map has.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::io;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -117,7 +116,8 @@ pub(super) fn attached(cgroup: BorrowedFd, hook: u32) -> io::Result<Vec<OwnedFd>
     // SAFETY: both arrays are as long as the kernel is told, and the attributes cover all that it writes back.
     unsafe { bpf(PROG_QUERY, &mut attributes) }?;
     // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
-    let open = |id: &u32| unsafe { owned(bpf(PROG_GET_FD_BY_ID, &mut [u64::from(*id)])?) };
+    let open =
+        |id: &u32| unsafe { Ok(OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut [u64::from(*id)])? as i32)) };
     ids.iter().take(attributes[3] as u32 as usize).map(open).collect()
 }
 
@@ -129,32 +129,6 @@ pub(super) fn map_ids(program: BorrowedFd) -> io::Result<Vec<u32>> {
     // SAFETY: `info` and `ids` are as long as the kernel is told.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [word(&program) | size, address(&raw mut info)]) }?;
     Ok(ids.into_iter().take((info[6] >> 32) as usize).collect())
-}
-
-/// A mount of a kernel file system that appears nowhere and goes with its descriptor.
-pub(super) fn mount_detached(kind: &CStr) -> io::Result<OwnedFd> {
-    const CLOEXEC: u32 = 1;
-    const CMD_CREATE: u32 = 6;
-    // SAFETY: the only pointer is a valid string, and `fsopen` and `fsmount` return new descriptors.
-    unsafe {
-        let context = owned(libc::syscall(libc::SYS_fsopen, kind.as_ptr(), CLOEXEC))?;
-        Errno::result(libc::syscall(
-            libc::SYS_fsconfig,
-            context.as_raw_fd(),
-            CMD_CREATE,
-            0_usize,
-            0_usize,
-            0,
-        ))?;
-        owned(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOEXEC, 0))
-    }
-}
-
-/// # Safety
-/// `result` must come from a system call that returns a new descriptor.
-pub(crate) unsafe fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
-    // SAFETY: nothing else owns a new descriptor.
-    Ok(unsafe { OwnedFd::from_raw_fd(Errno::result(result)? as i32) })
 }
 
 /// Takes `union bpf_attr` as little-endian words.
