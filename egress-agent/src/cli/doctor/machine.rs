@@ -20,10 +20,6 @@ pub(super) fn cgroups() -> Finding {
     }
 }
 
-pub(super) fn bpffs() -> Finding {
-    Finding::ok("not needed: nothing is pinned, as each cgroup holds its own programs")
-}
-
 pub(super) fn programs() -> Finding {
     let paths = ["egress-run", "egress-agent"].map(sibling);
     match paths.iter().find(|path| !path.is_file()) {

@@ -60,7 +60,6 @@ impl Command {
         let checks: [(_, &dyn Fn() -> Finding); _] = [
             ("kernel", &machine::kernel),
             ("cgroups", &machine::cgroups),
-            ("bpffs", &machine::bpffs),
             ("user-namespaces", &namespaces::user_namespaces),
             ("apparmor", &namespaces::apparmor),
             ("landlock", &unix_sockets::landlock),
