@@ -3,27 +3,16 @@
 
 use std::io;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use anyhow::{Context, Result};
+use aya_obj::generated::{BPF_F_ALLOW_MULTI, bpf_attr, bpf_cmd, bpf_prog_info};
 use egress_common::{Binding, Event, Grant, GrantKey, Meter, Origin, OriginKey, Sandbox, Socket};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
-
-const MAP_LOOKUP_ELEM: u32 = 1;
-const MAP_UPDATE_ELEM: u32 = 2;
-const MAP_DELETE_ELEM: u32 = 3;
-const MAP_GET_NEXT_KEY: u32 = 4;
-const PROG_ATTACH: u32 = 8;
-const PROG_GET_FD_BY_ID: u32 = 13;
-const OBJ_GET_INFO_BY_FD: u32 = 15;
-const PROG_QUERY: u32 = 16;
-const MAP_LOOKUP_AND_DELETE_ELEM: u32 = 21;
-/// Other programs may join ours, here or further down, and none can override it.
-const F_ALLOW_MULTI: u32 = 2;
 
 /// A type that can be read from memory that the kernel wrote.
 ///
@@ -48,36 +37,47 @@ impl<K: Plain, V: Plain> Table<K, V> {
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
-        self.fetch(MAP_LOOKUP_ELEM, key)
+        self.fetch(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key)
     }
 
     pub fn take(&self, key: &K) -> Option<V> {
-        self.fetch(MAP_LOOKUP_AND_DELETE_ELEM, key)
+        self.fetch(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, key)
     }
 
     pub fn set(&self, key: &K, value: &V) -> io::Result<()> {
         // SAFETY: the kernel reads one key and one value.
-        unsafe { bpf(MAP_UPDATE_ELEM, &mut [word(&self.0), address(key), address(value)]) }.map(drop)
+        unsafe { self.call(bpf_cmd::BPF_MAP_UPDATE_ELEM, key, address(value)) }
     }
 
     pub fn remove(&self, key: &K) {
         // SAFETY: the kernel reads one key. The only error is that the key is not there.
-        let _ = unsafe { bpf(MAP_DELETE_ELEM, &mut [word(&self.0), address(key)]) };
+        let _ = unsafe { self.call(bpf_cmd::BPF_MAP_DELETE_ELEM, key, 0) };
     }
 
     pub fn keys(&self) -> impl Iterator<Item = K> {
-        std::iter::successors(self.fetch(MAP_GET_NEXT_KEY, ptr::null()), |key: &K| {
-            self.fetch(MAP_GET_NEXT_KEY, key)
+        std::iter::successors(self.fetch(bpf_cmd::BPF_MAP_GET_NEXT_KEY, ptr::null()), |key: &K| {
+            self.fetch(bpf_cmd::BPF_MAP_GET_NEXT_KEY, key)
         })
     }
 
-    fn fetch<T: Plain>(&self, command: u32, key: *const K) -> Option<T> {
+    fn fetch<T: Plain>(&self, command: bpf_cmd, key: *const K) -> Option<T> {
         let mut out = MaybeUninit::<T>::zeroed();
         // SAFETY: each caller passes the `T` that its command writes, and any bits are a valid `T`.
         unsafe {
-            bpf(command, &mut [word(&self.0), address(key), address(out.as_mut_ptr())]).ok()?;
+            self.call(command, key, address(out.as_mut_ptr())).ok()?;
             Some(out.assume_init())
         }
+    }
+
+    /// # Safety
+    /// `key` and the address `value` must be valid for what the command reads or writes through them.
+    unsafe fn call(&self, command: bpf_cmd, key: *const K, value: u64) -> io::Result<()> {
+        let mut attr = zeroed_attr();
+        attr.__bindgen_anon_2.map_fd = self.0.as_raw_fd() as u32;
+        attr.__bindgen_anon_2.key = address(key);
+        attr.__bindgen_anon_2.__bindgen_anon_1.value = value;
+        // SAFETY: the caller vouches for both pointers.
+        unsafe { bpf(command, &mut attr) }.map(drop)
     }
 }
 
@@ -101,53 +101,70 @@ pub(super) fn map_memory(
     Ok(start.context("mapping a kernel map")?.cast())
 }
 
+/// Other programs may join ours, here or further down, and none can override it.
 pub(super) fn attach(program: BorrowedFd, cgroup: BorrowedFd, hook: u32) -> io::Result<()> {
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_5.__bindgen_anon_1.target_fd = cgroup.as_raw_fd() as u32;
+    attr.__bindgen_anon_5.attach_bpf_fd = program.as_raw_fd() as u32;
+    attr.__bindgen_anon_5.attach_type = hook;
+    attr.__bindgen_anon_5.attach_flags = BPF_F_ALLOW_MULTI;
     // SAFETY: the attributes hold no pointer.
-    unsafe { bpf(PROG_ATTACH, &mut [word(&cgroup) | word(&program) << 32, pair(hook, F_ALLOW_MULTI)]) }
-        .map(drop)
+    unsafe { bpf(bpf_cmd::BPF_PROG_ATTACH, &mut attr) }.map(drop)
 }
 
 /// The programs attached to the cgroup itself at one hook.
 pub(super) fn attached(cgroup: BorrowedFd, hook: u32) -> io::Result<Vec<OwnedFd>> {
     let (mut ids, mut flags) = ([0_u32; 8], [0_u32; 8]);
-    let (target, ids_at, flags_at) =
-        (word(&cgroup) | pair(0, hook), address(&raw mut ids), address(&raw mut flags));
-    let mut attributes = [target, 0, ids_at, ids.len() as u64, flags_at, 0, 0, 0];
-    // SAFETY: both arrays are as long as the kernel is told, and the attributes cover all that it writes back.
-    unsafe { bpf(PROG_QUERY, &mut attributes) }?;
-    // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
-    let open =
-        |id: &u32| unsafe { Ok(OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut [u64::from(*id)])? as i32)) };
-    ids.iter().take(attributes[3] as u32 as usize).map(open).collect()
+    let mut attr = zeroed_attr();
+    attr.query.__bindgen_anon_1.target_fd = cgroup.as_raw_fd() as u32;
+    attr.query.attach_type = hook;
+    attr.query.prog_ids = address(&raw mut ids);
+    attr.query.prog_attach_flags = address(&raw mut flags);
+    attr.query.__bindgen_anon_2.prog_cnt = ids.len() as u32;
+    // SAFETY: both arrays are as long as the kernel is told, and it writes back how many programs there are.
+    let count = unsafe {
+        bpf(bpf_cmd::BPF_PROG_QUERY, &mut attr)?;
+        attr.query.__bindgen_anon_2.prog_cnt
+    };
+    ids.into_iter().take(count as usize).map(open_program).collect()
 }
 
 pub(super) fn map_ids(program: BorrowedFd) -> io::Result<Vec<u32>> {
     let mut ids = [0_u32; 16];
-    // The start of `bpf_prog_info`, which ends here with `nr_map_ids` and `map_ids`.
-    let mut info = [0, 0, 0, 0, 0, 0, pair(0, ids.len() as u32), address(&raw mut ids)];
-    let size = pair(0, size_of_val(&info) as u32);
-    // SAFETY: `info` and `ids` are as long as the kernel is told.
-    unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [word(&program) | size, address(&raw mut info)]) }?;
-    Ok(ids.into_iter().take((info[6] >> 32) as usize).collect())
+    // SAFETY: the struct holds only integers.
+    let mut info: bpf_prog_info = unsafe { mem::zeroed() };
+    info.nr_map_ids = ids.len() as u32;
+    info.map_ids = address(&raw mut ids);
+    let mut attr = zeroed_attr();
+    attr.info.bpf_fd = program.as_raw_fd() as u32;
+    // Only the fields before `name`: a kernel refuses a longer struct than its own unless all the rest is zero.
+    attr.info.info_len = mem::offset_of!(bpf_prog_info, name) as u32;
+    attr.info.info = address(&raw mut info);
+    // SAFETY: `info` and `ids` are at least as long as the kernel is told.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
+    Ok(ids.into_iter().take(info.nr_map_ids as usize).collect())
 }
 
-/// Takes `union bpf_attr` as little-endian words.
-///
+fn open_program(id: u32) -> io::Result<OwnedFd> {
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_6.__bindgen_anon_1.prog_id = id;
+    // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_PROG_GET_FD_BY_ID, &mut attr)? as i32) })
+}
+
 /// # Safety
-/// Each pointer among them must be valid for what the command reads or writes through it.
-unsafe fn bpf(command: u32, attributes: &mut [u64]) -> io::Result<libc::c_long> {
-    // SAFETY: the caller vouches for the pointers inside; the slice is as long as the kernel is told.
-    Ok(Errno::result(unsafe {
-        libc::syscall(libc::SYS_bpf, command, attributes.as_mut_ptr(), size_of_val(attributes))
-    })?)
+/// Each pointer in `attr` must be valid for what the command reads or writes through it.
+unsafe fn bpf(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<libc::c_long> {
+    // SAFETY: the caller vouches for the pointers inside; the union is as long as the kernel is told.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut *attr, size_of::<bpf_attr>()) };
+    Ok(Errno::result(result)?)
 }
 
-fn word(descriptor: &impl AsFd) -> u64 {
-    descriptor.as_fd().as_raw_fd() as u64
-}
-
-fn pair(first: u32, second: u32) -> u64 {
-    u64::from(first) | u64::from(second) << 32
+/// The kernel refuses a command unless every byte after the fields that it knows is zero.
+fn zeroed_attr() -> bpf_attr {
+    // SAFETY: the union holds only integers.
+    unsafe { mem::zeroed() }
 }
 
 fn address<T>(pointer: *const T) -> u64 {
