@@ -13,7 +13,7 @@ use egress_system::cgroup::Cgroup;
 use egress_system::files::make_folder;
 use egress_system::limits;
 
-use crate::mounts::{CGROUPS, Held, SCRATCH, bind, cover};
+use crate::mount_ops::{CGROUPS, Held, SCRATCH, bind, cover};
 
 const CONTROLLERS: &str = "cgroup.controllers";
 

@@ -19,13 +19,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
+use crate::exit_code::{CANNOT_EXECUTE, NOT_FOUND, SET_UP_FAILED};
 use crate::identity::Identity;
+use crate::options::Options;
 use crate::own_sockets::Wanted;
 use crate::terminal::{BACKGROUND_SIGNALS, FOREGROUND_SIGNALS};
-use crate::{
-    CANNOT_EXECUTE, NOT_FOUND, Options, SET_UP_FAILED, mounts, network, notify, roots, seccomp, secrets, sys,
-    unix_guard,
-};
+use crate::{mounts, network, notify, roots, seccomp, secrets, sys, unix_guard};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToInit {

@@ -11,8 +11,10 @@
 mod cgroup_view;
 mod daemon_link;
 mod descriptors;
+mod exit_code;
 mod identity;
 mod init;
+mod mount_ops;
 mod mounts;
 mod network;
 mod notify;
@@ -42,6 +44,7 @@ use nix::sched::CloneFlags;
 
 use daemon_link::DaemonLink;
 pub use daemon_link::spawn_daemon;
+use exit_code::SET_UP_FAILED;
 use identity::Identity;
 use init::{FromInit, Init, ToInit};
 pub use network::set_up as set_up_loopback;
@@ -52,12 +55,6 @@ use supervise::{Services, Supervisor};
 pub use sys::landlock_version;
 use terminal::Terminal;
 use unix_relay::proxy::Listed;
-
-/// With `--fail-on-deny`: the command succeeded, but something was denied.
-const DENIED: u8 = 124;
-const SET_UP_FAILED: u8 = 125;
-const CANNOT_EXECUTE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 pub fn main() -> ExitCode {
     let options = match Options::try_parse() {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -14,11 +13,9 @@ use egress_system::process::{Mount, mounts};
 use nix::mount::{MsFlags, mount};
 
 use crate::identity::Identity;
+use crate::mount_ops::{CGROUPS, Held, SCRATCH, bind, cover, hide};
 use crate::{cgroup_view, sys};
 
-pub(crate) const CGROUPS: &str = "/sys/fs/cgroup";
-/// A folder of the sandbox's own, for init's use.
-pub(crate) const SCRATCH: &str = "/sys/fs/cgroup/.sandbox";
 /// File systems that show or steer what is outside.
 const REVEALING: [&str; 6] = ["cgroup", "cgroup2", "bpf", "debugfs", "tracefs", "proc"];
 /// The daemon resolves names by these.
@@ -82,49 +79,6 @@ pub(crate) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
 /// Comes after the last use of [`SCRATCH`].
 pub(crate) fn seal() -> Result<()> {
     sys::make_read_only(Path::new(CGROUPS)).context("sealing the sandbox's own folder")
-}
-
-/// A path held open, so that it can be shown again once its folder is covered.
-pub(crate) struct Held(File);
-
-impl Held {
-    pub(crate) fn open(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).custom_flags(libc::O_PATH).open(path);
-        Ok(Self(file.with_context(|| format!("opening {}", path.display()))?))
-    }
-
-    pub(crate) fn show_at(&self, target: &Path) -> Result<()> {
-        bind(&self.path(), target)
-    }
-
-    /// A path that leads to it, whatever has been mounted over it since.
-    pub(crate) fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
-
-    pub(crate) fn into_file(self) -> File {
-        self.0
-    }
-}
-
-/// Puts nothing in the place of a file or folder. One that init cannot reach, the command cannot either.
-pub(crate) fn hide(path: &Path) -> Result<()> {
-    match fs::metadata(path) {
-        Ok(found) if found.is_dir() => cover(path, "mode=555")?,
-        Ok(_) => bind(Path::new("/dev/null"), path)?,
-        Err(_) => return Ok(()),
-    }
-    sys::make_read_only(path).with_context(|| format!("hiding {}", path.display()))
-}
-
-pub(crate) fn cover(folder: &Path, options: &str) -> Result<()> {
-    mount(Some("egress"), folder, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))
-        .with_context(|| format!("covering {}", folder.display()))
-}
-
-pub(crate) fn bind(source: &Path, target: &Path) -> Result<()> {
-    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
-        .with_context(|| format!("mounting over {}", target.display()))
 }
 
 fn protect(path: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::mounts::SCRATCH;
+use crate::mount_ops::SCRATCH;
 
 /// What a service may say of itself. The rest, such as `MAINPID` or `FDSTORE`, acts on what is outside.
 const PASSED: [&str; 8] = [

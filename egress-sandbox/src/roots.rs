@@ -14,7 +14,7 @@ use egress_proto::Plan;
 use egress_proto::paths::{ENVIRONMENT_INSIDE, GATEWAY_ROOT, ROOT_BESIDE_BUNDLE, SHARE_INSIDE};
 use egress_system::pem;
 
-use crate::mounts::SCRATCH;
+use crate::mount_ops::SCRATCH;
 
 /// Variables that a sandbox gets only from its caller. Each takes the place of the roots that its client
 /// would otherwise find.

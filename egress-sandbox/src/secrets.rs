@@ -15,7 +15,7 @@ use nix::mount::{MsFlags, mount};
 use nix::unistd::{AccessFlags, Uid, access};
 
 use crate::identity::Identity;
-use crate::mounts::{Held, cover};
+use crate::mount_ops::{Held, cover};
 
 /// A snapshot of these would keep the command from seeing the machine change.
 const LIVE_FOLDERS: [&str; 4] = ["/", "/dev", "/etc", "/run"];

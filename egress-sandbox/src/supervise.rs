@@ -14,10 +14,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgrp, getpid, getsid};
 
 use crate::daemon_link::DaemonLink;
+use crate::exit_code::{DENIED, SET_UP_FAILED};
 use crate::init::{FromInit, ToInit};
+use crate::options::Options;
 use crate::report::{Report, say};
 use crate::terminal::{BACKGROUND_SIGNALS, FOREGROUND_SIGNALS, Terminal, is_inside};
-use crate::{DENIED, Options, descriptors, notify, sys, unix_relay};
+use crate::{descriptors, notify, sys, unix_relay};
 
 /// Longer than the daemon gives a finished sandbox's last bytes to leave.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -103,7 +105,7 @@ impl<'a> Supervisor<'a> {
 
     /// Takes down a sandbox whose command never started.
     pub(crate) fn abandon(mut self) {
-        self.finish(crate::SET_UP_FAILED.into());
+        self.finish(SET_UP_FAILED.into());
     }
 
     /// Returns the command's status, as `waitpid` has it.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use egress_proto::paths::SHARE_INSIDE;
 use egress_proto::{Guard, Plan};
 
-use crate::mounts::{Held, SCRATCH, cover, hide};
+use crate::mount_ops::{Held, SCRATCH, cover, hide};
 use crate::sys;
 use crate::unix_relay::proxy::{Listed, Proxies};
 

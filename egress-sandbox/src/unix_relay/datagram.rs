@@ -11,9 +11,9 @@ use nix::sys::socket::UnixAddr;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::sync::Notify;
 
-use super::Route;
 use super::message::{End, Message};
 use super::meter::Meter;
+use super::route::Route;
 
 const IDLE: Duration = Duration::from_secs(120);
 

@@ -14,7 +14,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 use socket2::Socket;
 
-use crate::mounts::SCRATCH;
+use crate::mount_ops::SCRATCH;
 
 /// Shuts down each socket of the sandbox that is connected to the server at `path`. A proxy covers it by now.
 pub(super) fn cut(session: &str, path: &Path) {

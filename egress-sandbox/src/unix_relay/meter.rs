@@ -11,7 +11,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::Route;
+use super::route::Route;
 
 pub(super) struct Meter {
     daemon: Mutex<OwnedWriteHalf>,

@@ -14,14 +14,14 @@ mod direct;
 pub(super) mod message;
 mod meter;
 pub(super) mod proxy;
+mod route;
 mod stream;
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,8 +33,7 @@ use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, Pid, Uid, access};
 use parking_lot::Mutex;
-use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::io::Interest;
+use socket2::{Domain, Socket, Type};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -42,6 +41,7 @@ use crate::identity::Identity;
 use crate::{descriptors, sys};
 use message::End;
 use proxy::{KINDS, Proxies};
+use route::{Route, pin};
 
 /// How long what the command wrote before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(10);
@@ -75,51 +75,6 @@ impl Relay {
     pub(super) fn finish(self) {
         drop(self.lifeline);
         sys::wait(self.pid.as_raw(), 0);
-    }
-}
-
-/// The server behind one rule, and what the tasks that carry traffic to it share.
-struct Route {
-    /// The rule's place in [`Plan::unix_sockets`].
-    index: usize,
-    path: PathBuf,
-    /// Whether the command could put another server's socket at `path`. Then only `pinned` is connected to.
-    is_within_reach: bool,
-    pinned: Mutex<Option<File>>,
-    daemon: PathBuf,
-    ended: CancellationToken,
-    tasks: TaskTracker,
-}
-
-impl Route {
-    fn connect(&self, socket: &Socket) -> io::Result<()> {
-        if !self.is_within_reach {
-            return socket.connect(&SockAddr::unix(&self.path)?);
-        }
-        let pinned = self.pinned.lock();
-        let server = pinned.as_ref().ok_or(io::ErrorKind::ConnectionRefused)?;
-        socket.connect(&SockAddr::unix(format!("/proc/self/fd/{}", server.as_raw_fd()))?)
-    }
-
-    /// Pins the socket that is at `path` now, if it is the one that the sandbox saw there. No mask hid that
-    /// one, so the command gains nothing by having put it there.
-    fn pin_successor(&self, seen: &File) {
-        let id = |file: &File| file.metadata().ok().map(|found| (found.dev(), found.ino()));
-        if let Some(socket) = pin(&self.path).filter(|socket| id(socket) == id(seen)) {
-            *self.pinned.lock() = Some(socket);
-        }
-    }
-
-    /// The next connection or datagram. After the sandbox's end, only one that was waiting already.
-    async fn next<T>(&self, proxy: &End, take: impl Fn() -> io::Result<T>) -> Option<T> {
-        loop {
-            match self.ended.run_until_cancelled(proxy.when_ready(Interest::READABLE, &take)).await {
-                Some(Ok(taken)) => return Some(taken),
-                // Out of descriptors, most likely.
-                Some(Err(_)) => tokio::time::sleep(Duration::from_millis(50)).await,
-                None => return take().ok(),
-            }
-        }
     }
 }
 
@@ -197,9 +152,4 @@ fn is_beyond_reach(path: &Path) -> bool {
             && access(folder, AccessFlags::W_OK).is_err()
     };
     path.ancestors().skip(1).all(is_fixed) && !path.is_symlink()
-}
-
-fn pin(path: &Path) -> Option<File> {
-    let file = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
-    file.metadata().ok()?.file_type().is_socket().then_some(file)
 }

@@ -20,10 +20,11 @@ use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::{Pid, fchdir};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::direct;
 use super::message::Message;
-use super::{direct, pin};
+use super::route::pin;
 use crate::identity::Identity;
-use crate::mounts::{SCRATCH, bind};
+use crate::mount_ops::{SCRATCH, bind};
 use crate::sys;
 
 /// Each rule has a proxy of every kind, because its server may start later, and Landlock's rules cannot grow.

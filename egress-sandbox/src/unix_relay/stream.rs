@@ -13,9 +13,9 @@ use nix::sys::socket::{getsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 use tokio::sync::Semaphore;
 
-use super::Route;
 use super::message::End;
 use super::meter::Meter;
+use super::route::Route;
 
 pub(super) async fn serve(route: Arc<Route>, proxy: End) {
     let permits = Arc::new(Semaphore::new(MAX_UNIX_CONNECTIONS));
