@@ -80,7 +80,7 @@ impl Cgroup {
         found
     }
 
-    pub fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         self.path().is_ok_and(|path| path.is_dir())
     }
 

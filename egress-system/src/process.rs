@@ -60,7 +60,7 @@ pub struct Mount {
     pub point: PathBuf,
     pub kind: String,
     /// Whether it shows its file system from the top.
-    pub whole: bool,
+    pub(crate) whole: bool,
 }
 
 /// The mount table of `/proc/<process>`.

@@ -19,7 +19,7 @@ pub struct FileAccess {
 }
 
 impl FileAccess {
-    pub fn new(owner: Owner, state_dir: &Path) -> Self {
+    pub(super) fn new(owner: Owner, state_dir: &Path) -> Self {
         Self { owner, state_dir: state_dir.into() }
     }
 

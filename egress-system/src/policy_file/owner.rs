@@ -15,7 +15,7 @@ const NOBODY: u32 = 65534;
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
-pub(crate) fn user(uid: u32) -> Owner {
+pub(super) fn user(uid: u32) -> Owner {
     if uid == 0 {
         return Owner::default();
     }
@@ -41,7 +41,7 @@ pub(super) fn of_file(file: &Metadata) -> Owner {
 }
 
 /// Runs `work` with this user's rights. A process that is not root has only its own.
-pub(crate) fn act_as<T: Send>(owner: &Owner, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+pub(super) fn act_as<T: Send>(owner: &Owner, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     if owner.is_root() || !Uid::effective().is_root() {
         return work();
     }

@@ -29,7 +29,7 @@ use load::{Hook, Loaded};
 pub use load::{runs_security_hooks, try_security_programs};
 pub use origins::Origins;
 pub use ring::Ring;
-pub use sys::{Plain, Table};
+pub use sys::Table;
 
 pub struct Kernel {
     pub sandboxes: &'static [Sandbox],

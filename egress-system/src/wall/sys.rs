@@ -40,7 +40,7 @@ impl<K: Plain, V: Plain> Table<K, V> {
         self.fetch(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key)
     }
 
-    pub fn take(&self, key: &K) -> Option<V> {
+    pub(super) fn take(&self, key: &K) -> Option<V> {
         self.fetch(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, key)
     }
 
