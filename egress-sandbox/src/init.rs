@@ -19,13 +19,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
+use crate::exit_code::{CANNOT_EXECUTE, NOT_FOUND, SET_UP_FAILED};
 use crate::identity::Identity;
+use crate::options::Options;
 use crate::own_sockets::Wanted;
 use crate::terminal::{BACKGROUND_SIGNALS, FOREGROUND_SIGNALS};
-use crate::{
-    CANNOT_EXECUTE, NOT_FOUND, Options, SET_UP_FAILED, mounts, network, notify, roots, seccomp, secrets, sys,
-    unix_guard,
-};
+use crate::{mounts, network, notify, roots, seccomp, secrets, sys, unix_guard};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToInit {
@@ -65,7 +64,8 @@ pub(crate) struct Init<'a> {
 }
 
 impl Init<'_> {
-    pub(crate) fn run(mut self) -> ! {
+    /// Only for the child of [`sys::fork_into`].
+    pub(crate) fn run(mut self) {
         let last_word = match self.prepare() {
             Err(error) => FromInit::Failed { code: SET_UP_FAILED, message: format!("{error:#}") },
             Ok(mut command) => match command.spawn() {
@@ -77,14 +77,15 @@ impl Init<'_> {
             },
         };
         let _ = self.channel.send(&last_word);
-        sys::exit_now(0)
     }
 
     fn prepare(&mut self) -> Result<Command> {
         let Self { options, plan, identity, .. } = *self;
         // Among what goes is the wrapper's connection to the daemon.
         let own = [self.channel.as_fd().as_raw_fd(), self.handover.as_raw_fd()];
-        sys::close_all_but(&[&own, &options.keep_fd[..]].concat())?;
+        #[allow(unsafe_code)]
+        // SAFETY: init holds no other descriptor, and never returns to the wrapper's code, which owns the rest.
+        unsafe { sys::close_all_but(&[&own, &options.keep_fd[..]].concat()) }?;
         if !identity.from_root {
             identity.map_into_namespace()?;
         }

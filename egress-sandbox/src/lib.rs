@@ -11,8 +11,10 @@
 mod cgroup_view;
 mod daemon_link;
 mod descriptors;
+mod exit_code;
 mod identity;
 mod init;
+mod mount_ops;
 mod mounts;
 mod network;
 mod notify;
@@ -42,6 +44,7 @@ use nix::sched::CloneFlags;
 
 use daemon_link::DaemonLink;
 pub use daemon_link::spawn_daemon;
+use exit_code::SET_UP_FAILED;
 use identity::Identity;
 use init::{FromInit, Init, ToInit};
 pub use network::set_up as set_up_loopback;
@@ -52,12 +55,6 @@ use supervise::{Services, Supervisor};
 pub use sys::landlock_version;
 use terminal::Terminal;
 use unix_relay::proxy::Listed;
-
-/// With `--fail-on-deny`: the command succeeded, but something was denied.
-const DENIED: u8 = 124;
-const SET_UP_FAILED: u8 = 125;
-const CANNOT_EXECUTE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 pub fn main() -> ExitCode {
     let options = match Options::try_parse() {
@@ -100,26 +97,25 @@ fn run(options: &Options) -> Result<ExitCode> {
     // Being born in a cgroup is much quicker than being moved there, and only root may.
     let cgroup = || Cgroup::of(std::process::id())?.for_sandbox(&plan.session).open();
     let cgroup = identity.from_root.then(cgroup).and_then(Result::ok);
-    let forked =
-        sys::fork_into(namespaces, cgroup.as_ref().map(AsFd::as_fd)).context(if identity.from_root {
-            "making the sandbox's namespaces"
-        } else {
-            "making the sandbox's namespaces, which needs user namespaces (see `egress doctor`)"
-        })?;
-    let Some((pid, pidfd)) = forked else {
-        Init {
-            options,
-            plan: &plan,
-            identity: &identity,
-            own_sockets: &own_sockets,
-            handover: init_handover,
-            signal_mask: signals.original,
-            host_sockets,
-            channel: Client::from(init_channel),
-        }
-        .run()
+    let init = Init {
+        options,
+        plan: &plan,
+        identity: &identity,
+        own_sockets: &own_sockets,
+        handover: init_handover,
+        signal_mask: signals.original,
+        host_sockets,
+        channel: Client::from(init_channel),
     };
-    drop((init_channel, init_handover, cgroup));
+    #[allow(unsafe_code)]
+    // SAFETY: the wrapper has one thread: those that open files as another user have been joined.
+    let forked = unsafe { sys::fork_into(namespaces, cgroup.as_ref().map(AsFd::as_fd), || init.run()) };
+    let (pid, pidfd) = forked.context(if identity.from_root {
+        "making the sandbox's namespaces"
+    } else {
+        "making the sandbox's namespaces, which needs user namespaces (see `egress doctor`)"
+    })?;
+    drop(cgroup);
 
     let mut channel = Client::from(channel);
     let mut services = Services::default();

@@ -1,22 +1,21 @@
 //! Processes held by descriptor, their network namespaces and their mount tables.
-#![allow(unsafe_code)]
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, setns};
-
-use crate::wall::sys::owned;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags};
 
 pub fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes no pointer and returns a new descriptor.
-    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+    let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::INVAL)?;
+    Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
 }
 
 /// The pid behind a pidfd, while the process lives.
@@ -31,12 +30,6 @@ pub fn pid_of(pidfd: &OwnedFd) -> Result<u32> {
 /// The value of one `Name:` line of a file under `/proc`.
 pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
-}
-
-/// Takes ownership of a descriptor that `recvmsg` or the service manager has just handed to this process.
-pub fn received(descriptor: RawFd) -> OwnedFd {
-    // SAFETY: each caller passes a number that it was just given and that nothing else has seen.
-    unsafe { OwnedFd::from_raw_fd(descriptor) }
 }
 
 pub struct NetworkNamespace(File);
@@ -67,7 +60,7 @@ pub struct Mount {
     pub point: PathBuf,
     pub kind: String,
     /// Whether it shows its file system from the top.
-    pub whole: bool,
+    pub(crate) whole: bool,
 }
 
 /// The mount table of `/proc/<process>`.

@@ -14,14 +14,14 @@ mod direct;
 pub(super) mod message;
 mod meter;
 pub(super) mod proxy;
+mod route;
 mod stream;
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,8 +33,7 @@ use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, Pid, Uid, access};
 use parking_lot::Mutex;
-use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::io::Interest;
+use socket2::{Domain, Socket, Type};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -42,6 +41,7 @@ use crate::identity::Identity;
 use crate::{descriptors, sys};
 use message::End;
 use proxy::{KINDS, Proxies};
+use route::{Route, pin};
 
 /// How long what the command wrote before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(10);
@@ -57,14 +57,15 @@ impl Relay {
     /// Returns once the relay holds the listed sockets, so that the command cannot swap one first.
     pub(super) fn start(plan: &Plan, identity: &Identity, proxies: Proxies) -> Result<Self> {
         let (lifeline, relays_end) = UnixStream::pair()?;
-        let Some((pid, _)) = sys::fork_into(CloneFlags::empty(), None)? else {
+        let relay = || {
             let mut wrapper = Client::from(relays_end);
             if let Err(error) = run(plan, identity, proxies, &mut wrapper) {
                 let _ = wrapper.send(&Err::<(), _>(format!("{error:#}")));
             }
-            sys::exit_now(0)
         };
-        drop(relays_end);
+        #[allow(unsafe_code)]
+        // SAFETY: the wrapper has one thread: those that open files as another user have been joined.
+        let (pid, _) = unsafe { sys::fork_into(CloneFlags::empty(), None, relay) }?;
         let mut lifeline = Client::from(lifeline);
         lifeline.receive::<Result<(), String>>()?.map_err(anyhow::Error::msg)?;
         Ok(Self { pid, lifeline })
@@ -77,55 +78,12 @@ impl Relay {
     }
 }
 
-/// The server behind one rule, and what the tasks that carry traffic to it share.
-struct Route {
-    /// The rule's place in [`Plan::unix_sockets`].
-    index: usize,
-    path: PathBuf,
-    /// Whether the command could put another server's socket at `path`. Then only `pinned` is connected to.
-    is_within_reach: bool,
-    pinned: Mutex<Option<File>>,
-    daemon: PathBuf,
-    ended: CancellationToken,
-    tasks: TaskTracker,
-}
-
-impl Route {
-    fn connect(&self, socket: &Socket) -> io::Result<()> {
-        if !self.is_within_reach {
-            return socket.connect(&SockAddr::unix(&self.path)?);
-        }
-        let pinned = self.pinned.lock();
-        let server = pinned.as_ref().ok_or(io::ErrorKind::ConnectionRefused)?;
-        socket.connect(&SockAddr::unix(format!("/proc/self/fd/{}", server.as_raw_fd()))?)
-    }
-
-    /// Pins the socket that is at `path` now, if it is the one that the sandbox saw there. No mask hid that
-    /// one, so the command gains nothing by having put it there.
-    fn pin_successor(&self, seen: &File) {
-        let id = |file: &File| file.metadata().ok().map(|found| (found.dev(), found.ino()));
-        if let Some(socket) = pin(&self.path).filter(|socket| id(socket) == id(seen)) {
-            *self.pinned.lock() = Some(socket);
-        }
-    }
-
-    /// The next connection or datagram. After the sandbox's end, only one that was waiting already.
-    async fn next<T>(&self, proxy: &End, take: impl Fn() -> io::Result<T>) -> Option<T> {
-        loop {
-            match self.ended.run_until_cancelled(proxy.when_ready(Interest::READABLE, &take)).await {
-                Some(Ok(taken)) => return Some(taken),
-                // Out of descriptors, most likely.
-                Some(Err(_)) => tokio::time::sleep(Duration::from_millis(50)).await,
-                None => return take().ok(),
-            }
-        }
-    }
-}
-
 fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client) -> Result<()> {
     let mut own: Vec<_> = proxies.descriptors().map(|descriptor| descriptor.as_raw_fd()).collect();
     own.push(wrapper.as_fd().as_raw_fd());
-    sys::close_all_but(&own)?;
+    #[allow(unsafe_code)]
+    // SAFETY: the relay holds no other descriptor, and never returns to the wrapper's code, which owns the rest.
+    unsafe { sys::close_all_but(&own) }?;
     descriptors::let_go(&[0, 1, 2]);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -194,9 +152,4 @@ fn is_beyond_reach(path: &Path) -> bool {
             && access(folder, AccessFlags::W_OK).is_err()
     };
     path.ancestors().skip(1).all(is_fixed) && !path.is_symlink()
-}
-
-fn pin(path: &Path) -> Option<File> {
-    let file = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
-    file.metadata().ok()?.file_type().is_socket().then_some(file)
 }

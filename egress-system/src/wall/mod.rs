@@ -14,7 +14,7 @@ mod btf;
 mod load;
 mod origins;
 mod ring;
-pub(crate) mod sys;
+mod sys;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
@@ -29,7 +29,7 @@ use load::{Hook, Loaded};
 pub use load::{runs_security_hooks, try_security_programs};
 pub use origins::Origins;
 pub use ring::Ring;
-pub use sys::{Plain, Table};
+pub use sys::Table;
 
 pub struct Kernel {
     pub sandboxes: &'static [Sandbox],
