@@ -3,6 +3,7 @@
 use egress_policy::{Decision, Limit, OnExceed, Usage};
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "the large variant is the common one")]
 pub enum Alert {
     Deny(Decision),
     Budget(Spending),

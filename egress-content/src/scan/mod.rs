@@ -24,7 +24,8 @@ mod walk;
 
 pub use classes::{ClassError, DataClass, Pattern};
 pub use decode::aws_chunked::AwsChunked;
-pub use decode::compression::{DecodeError, Decoder};
+pub use decode::compression::Decoder;
+pub use decode::error::DecodeError;
 pub use finding::{Encoding, Finding, Kind};
 pub use mask::mask;
 pub use noter::Noter;

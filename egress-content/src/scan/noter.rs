@@ -9,7 +9,8 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use super::classes::{Class, Purpose};
-use super::decode::compression::{DecodeError, Decoder};
+use super::decode::compression::Decoder;
+use super::decode::error::DecodeError;
 use super::decode::unpacker::Unpacker;
 use super::shown::{Entry, Shown};
 use super::walk::{Goal, MAX_DEPTH, Walk, What};

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::classes::{self, Class, Purpose};
 use super::decode::aws_chunked::AwsChunked;
-use super::decode::compression::{self, DecodeError, Decoder};
+use super::decode::compression::{self, Decoder};
+use super::decode::error::DecodeError;
 use super::decode::magic::{self, Magic};
 use super::decode::stage::least_cost;
 use super::decode::{Dropped, escapes, json, multipart, radix, utf16};

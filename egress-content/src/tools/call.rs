@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::address::{Address, AddressError};
+use super::error::SchemaError;
 use super::json::{JsonLimits, read_json};
 use super::names::{is_url_name, same_but_for_case};
 use super::path::{ArgumentPath, Step};
-use super::schema::{Schema, SchemaError};
+use super::schema::Schema;
 use super::walk::{self, MAX_DEPTH, Place, Walk};
 
 /// An exception: whether the parameter at this path may lead to this address.

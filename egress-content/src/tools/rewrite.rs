@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use super::error::SchemaError;
 use super::path::{ArgumentPath, Step};
-use super::schema::{Parameter, Schema, SchemaError};
+use super::schema::{Parameter, Schema};
 use super::walk::{self, MAX_DEPTH, Node, Walk, identity};
 
 #[derive(Clone, Debug, PartialEq)]

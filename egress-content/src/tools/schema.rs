@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::error::SchemaError;
 use super::names::{is_recipient_name, is_sender_name, is_url_name};
 use super::path::{ArgumentPath, Step};
 use super::walk::{self, MAX_DEPTH, Place, Walk, identity};
@@ -25,15 +26,6 @@ pub enum Shape {
     UrlByFormat,
     /// An addressee that no `enum` or `const` pins down.
     FreeRecipient,
-}
-
-/// Why a schema cannot be vouched for. Hide its tool.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SchemaError {
-    #[error("the reference {0:?} is not a JSON pointer to a part of the same schema")]
-    Reference(String),
-    #[error("the schema or the call is too large or too deeply nested to check")]
-    TooComplex,
 }
 
 impl Schema {

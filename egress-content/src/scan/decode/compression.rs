@@ -1,5 +1,6 @@
 //! Compressed bytes go in, in any chunks, and plain bytes come out in small blocks, up to a limit.
 
+use super::error::DecodeError;
 use super::stage::{STREAMED_WINDOW, Stage};
 use crate::scan::finding::Encoding;
 
@@ -9,22 +10,6 @@ const MAX_CODINGS: usize = 4;
 pub struct Decoder {
     /// Outermost first.
     stages: Vec<Stage>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DecodeError {
-    #[error("its content coding is not one of gzip, deflate, br and zstd, or it has more than four")]
-    UnknownCoding,
-    #[error("its compressed data is damaged")]
-    Damaged,
-    #[error("its compressed data ends early")]
-    Truncated,
-    #[error("it is too large once decompressed")]
-    TooLarge,
-    #[error("its encodings are nested too deeply")]
-    TooDeep,
-    #[error("it holds {0} data that cannot be opened")]
-    Unsupported(&'static str),
 }
 
 impl Decoder {

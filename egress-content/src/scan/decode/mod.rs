@@ -4,6 +4,7 @@ pub(super) mod aws_chunked;
 mod base32;
 pub(super) mod compression;
 mod dropped;
+pub(super) mod error;
 pub(super) mod escapes;
 pub(super) mod json;
 pub(super) mod magic;

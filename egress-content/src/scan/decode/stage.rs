@@ -5,7 +5,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 use lzma_rust2::XzStream;
 use zstd::stream::raw::{self as zstd_raw, Operation};
 
-use super::compression::DecodeError;
+use super::error::DecodeError;
 use crate::scan::finding::Encoding;
 
 const BLOCK: usize = 16 << 10;

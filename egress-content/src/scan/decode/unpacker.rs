@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
 
-use super::compression::DecodeError;
+use super::error::DecodeError;
 use super::escapes::Escape;
 use super::magic::{self, MAX_HEADER, Magic};
 use super::stage::{STREAMED_WINDOW, Sink, Stage, least_cost};

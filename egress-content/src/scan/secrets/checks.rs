@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::shape::Set;
+use super::alphabet::Set;
 use crate::scan::bytes::{after, follows, leading, trailing};
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,8 @@
 //! The tokens that issuers mark with a prefix. Each has a sample in the tests.
 
+use super::alphabet::Set::{Alnum, Base64, Digit, Hex, Upper, Url};
 use super::checks::Check::{self, AwsKeyId, Bech32, BotNumber, Crc32Base62, Crc32Hex, Jwt};
 use super::shape::Piece::{self, Run, Text};
-use super::shape::Set::{Alnum, Base64, Digit, Hex, Upper, Url};
 use super::shape::{MORE, Shape};
 
 pub(super) static KINDS: &[Shape] = &[

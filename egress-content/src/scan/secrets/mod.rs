@@ -1,5 +1,6 @@
 //! Finds secrets in one layer of text: by their issuers' prefixes, and by the words that stand before them.
 
+mod alphabet;
 mod checks;
 mod context;
 mod kinds;
@@ -11,6 +12,7 @@ use std::sync::LazyLock;
 use super::bytes::{MIN_TOKEN, before, is_base64, trailing};
 use super::decode::radix::Mix;
 use super::prefilter::Prefilter;
+pub(super) use alphabet::Strictness;
 use checks::Check;
 use kinds::KINDS;
 use shape::Shape;
@@ -30,13 +32,6 @@ pub fn marks_of(kind: &str) -> (Vec<&'static str>, bool) {
     let summed =
         |shape: &Shape| matches!(shape.check, Some(Check::Crc32Base62 | Check::Crc32Hex | Check::Bech32));
     (shapes().flat_map(|shape| shape.prefixes).copied().collect(), shapes().any(summed))
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Strictness {
-    Exact,
-    /// For text that may have been lower-cased: case and checksums are not held against a token.
-    Lenient,
 }
 
 pub(super) type Report<'a> = dyn FnMut(&'static str, Range<usize>) + 'a;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Strictness;
+use super::alphabet::{Set, Strictness};
 use super::checks::{self, Check};
 use crate::scan::bytes::{after, before, is_base64, leading, trailing};
 
@@ -22,19 +22,6 @@ pub(super) enum Piece {
     Text(&'static str),
     /// From the least to the most characters of a set.
     Run(Set, usize, usize),
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Set {
-    Digit,
-    Hex,
-    /// Capitals and digits.
-    Upper,
-    Alnum,
-    /// Letters, digits, `-` and `_`.
-    Url,
-    /// Either base64 alphabet, and padding.
-    Base64,
 }
 
 impl Shape {
@@ -90,19 +77,6 @@ impl Shape {
             end += leading(&text[end..], MORE, |byte| set.has(byte, lenient));
         }
         Some(start..end)
-    }
-}
-
-impl Set {
-    pub(super) fn has(self, byte: u8, any_case: bool) -> bool {
-        match self {
-            Self::Digit => byte.is_ascii_digit(),
-            Self::Hex => byte.is_ascii_hexdigit(),
-            Self::Upper if !any_case => byte.is_ascii_uppercase() | byte.is_ascii_digit(),
-            Self::Upper | Self::Alnum => byte.is_ascii_alphanumeric(),
-            Self::Url => byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_'),
-            Self::Base64 => is_base64(byte) | (byte == b'='),
-        }
     }
 }
 
