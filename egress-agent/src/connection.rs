@@ -18,7 +18,7 @@ pub(crate) struct Connection {
     buffer: Vec<u8>,
     /// How much of `buffer` is known to hold no line end.
     searched: usize,
-    /// None is closed before the connection is: see [`Threads::close`](super::server::Threads::close).
+    /// None is closed before the connection is: see [`Threads::close`](crate::threads::Threads::close).
     descriptors: Vec<OwnedFd>,
 }
 

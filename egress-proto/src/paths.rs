@@ -15,5 +15,5 @@ pub const ROOT_BESIDE_BUNDLE: &str = "egress.pem";
 /// The variables that the command was given for trust and credentials, as `NAME=VALUE` and a NUL each.
 pub const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
 
-/// The name of the socket, beside the shared folder, on which a wrapper's relay sends [`UnixFlow`]s.
+/// The name of the socket, beside the shared folder, on which a wrapper's relay sends [`UnixFlow`](crate::UnixFlow)s.
 pub const UNIX_FLOWS_SOCKET: &str = "unix-flows.sock";

@@ -1,5 +1,5 @@
 //! Keeps the sandbox from Unix sockets that are served outside, by the best means that the kernel has.
-//! That goes for listed ones too, which it reaches only through [`crate::unix_relay`].
+//! That goes for listed ones too, which it reaches only through the relay.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

@@ -26,7 +26,7 @@ const MAX_WORD: usize = 15;
 
 /// Judges a request, and may rewrite it. It is sent as this leaves it, with the credential added.
 ///
-/// Unless `shape` is `Whole`, the body is empty and the payload comes to [`message`] or [`grpc_message`].
+/// Unless `shape` is `Whole`, the body is empty and the payload comes to [`message()`] or [`grpc_message`].
 pub(crate) async fn request(
     context: &mut RequestContext,
     shape: Shape,

@@ -21,7 +21,7 @@ pub(crate) struct Upstreams {
 pub(crate) struct Pool {
     /// The rule's `ca` when these were verified.
     pub(crate) ca: Option<PathBuf>,
-    /// One for each [`Window`].
+    /// One for each size of window.
     pub(crate) shared: [Option<http2::SendRequest<Outgoing>>; 2],
     pub(crate) idle: Vec<http1::SendRequest<Outgoing>>,
     pub(crate) declined_http2: bool,
