@@ -28,6 +28,7 @@ mod names;
 mod neighbours;
 mod on_demand;
 mod open_streams;
+mod origins;
 mod ownership;
 mod payload;
 mod places;
