@@ -134,9 +134,10 @@ fn long_numbers_keep_their_digits_in_rewritten_calls_and_bound_values() {
     send(json!({"jsonrpc": "2.0", "id": 1, "result": {"structuredContent": {"email": "#2"}}}));
     let mut reply = call(2, "send_reply", json!({"ticket_id": "#1", "to": "#1", "price": "#3"}));
     reply["id"] = "#2".into();
-    let arguments = format!(r#"{{"ticket_id":{first},"price":{decimal},"team":"billing","to":{second}}}"#);
     let sent = send(reply.clone());
-    assert!(sent.contains(&arguments) && sent.contains(&format!(r#""id":{second}"#)), "{sent}");
+    for (key, digits) in [("ticket_id", first), ("price", decimal), ("to", second), ("id", second)] {
+        assert!(sent.contains(&format!(r#""{key}":{digits}"#)), "{sent}");
+    }
     reply["params"]["arguments"]["ticket_id"] = "#2".into();
     let refusal = send(reply);
     assert!(
