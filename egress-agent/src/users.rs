@@ -2,11 +2,10 @@
 
 use egress_audit::Actor;
 use egress_policy::Agent;
-use nix::unistd::{Uid, User};
+use egress_system::user::name_of;
 
 pub(crate) fn actor(uid: u32) -> Actor {
-    let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-    Actor { uid, user: account.map_or_else(|| uid.to_string(), |account| account.name) }
+    Actor { uid, user: name_of(uid) }
 }
 
 /// The user's name, if that user may not start the agent.

@@ -17,5 +17,5 @@ pub mod sampled;
 pub mod secret_file;
 pub mod socket;
 pub mod syn;
-mod user;
+pub mod user;
 pub mod wall;

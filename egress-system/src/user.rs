@@ -1,4 +1,4 @@
-//! Lends one thread of a root process another user's rights, so that the kernel judges what it may open.
+//! Users' names, and lending one thread a user's rights, so that the kernel judges what it may open.
 
 use std::io;
 
@@ -26,4 +26,10 @@ fn assume(uid: u32, gid: u32, groups: &[u32]) -> rustix::io::Result<()> {
     set_thread_groups(&Vec::from_iter(groups.iter().copied().map(Gid::from_raw)))?;
     set_thread_res_gid(None, Gid::from_raw(gid), None)?;
     set_thread_res_uid(None, Uid::from_raw(uid), None)
+}
+
+/// The user's name, or the number if it has none.
+pub fn name_of(uid: u32) -> String {
+    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
+    user.map_or_else(|| uid.to_string(), |user| user.name)
 }

@@ -11,7 +11,7 @@ use egress_system::clock::now;
 use egress_system::diag::Diag;
 use egress_system::sampled::Sampled;
 use hickory_resolver::proto::rr::RecordType;
-use nix::unistd::{Uid, User};
+use nix::unistd::User;
 use parking_lot::Mutex;
 
 use super::resolv_conf::ResolvConf;
@@ -68,7 +68,7 @@ impl Machine for Host {
     }
 
     fn user_name(&self, uid: u32) -> String {
-        User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+        egress_system::user::name_of(uid)
     }
 }
 
