@@ -14,6 +14,7 @@ use crate::codec::body::Whole;
 use crate::codec::head::{self, Shape};
 use crate::downstream::answer::Denial;
 use crate::inspect::Objection;
+use crate::resources::quotas::Buffer;
 use crate::tools::{self, output};
 
 /// Judges a request in full, and may rewrite it. On an `mcp` rule it returns what the response must go through.
@@ -23,46 +24,73 @@ pub(crate) async fn request(
     head: &mut Parts,
     body: &mut Whole,
 ) -> Result<Option<mcp::Exchange>, Denial> {
-    let (rule, quotas) = (context.permit.payload(), context.link.gateway.quotas.clone());
+    let rule = context.permit.payload();
     if !rule.mcp && rule.sanitize.is_empty() && context.inspector.rego().is_none() {
         return judge::request(context, shape, head, body).await.map(|()| None);
     }
     if shape != Shape::Whole {
         context.enforce(takes_streams(context))?;
     }
-    let decode = || quotas.offload(|| decoded(context, head, &body.bytes));
-    let mut plain = match quotas.retry_when_free(context.most_bytes(), decode).await {
+    let plain = match decode(context, head, &body.bytes).await {
         Ok(plain) => plain,
         Err(objection) => context.enforce(Err(objection)).map(|()| Bytes::new())?,
     };
     // Read before the scan, so that a call is refused under its tool's name and in words for the model.
-    let mut exchange = quotas.offload(|| mcp::Exchange::open(context, head, &plain)).await?;
-    let judged = async {
-        judge::request(context, shape, head, body).await?;
-        let sent = plain.clone();
-        quotas.offload(|| rewrite(context, head, &mut plain, exchange.as_mut())).await?;
-        if plain != sent {
-            head.headers.remove(CONTENT_ENCODING);
-            body.bytes = quotas.adopt(plain).map_err(|objection| context.deny(objection))?;
+    let mut exchange = None;
+    if context.permit.payload().mcp {
+        let plain = plain.clone();
+        let open = move |context: &mut _, head: &mut _| mcp::Exchange::open(context, head, &plain);
+        exchange = Some(spawn_step(context, head, open).await?);
+    }
+    let scanned = judge::request(context, shape, head, body).await;
+    scanned.map_err(|denial| mcp::explain(exchange.as_ref(), denial))?;
+    let rewriting = spawn_step(context, head, move |context, head| {
+        match rewrite(context, head, plain, exchange.as_mut()) {
+            Ok(rewritten) => Ok((rewritten, exchange)),
+            Err(denial) => Err(mcp::explain(exchange.as_ref(), denial)),
         }
-        Ok(())
-    };
-    judged.await.map_err(|denial| mcp::explain(exchange.as_ref(), denial))?;
+    });
+    let (rewritten, exchange) = rewriting.await?;
+    if let Some(rewritten) = rewritten {
+        head.headers.remove(CONTENT_ENCODING);
+        body.bytes = rewritten;
+    }
     Ok(exchange)
 }
 
+/// Runs `step` on a blocking thread with copies of `context` and `head`, which replace them unless it refuses.
+async fn spawn_step<T: Send + 'static>(
+    context: &mut RequestContext,
+    head: &mut Parts,
+    step: impl FnOnce(&mut RequestContext, &mut Parts) -> Result<T, Denial> + Send + 'static,
+) -> Result<T, Denial> {
+    let mut copies = Box::new((context.clone(), head.clone()));
+    let step = move || step(&mut copies.0, &mut copies.1).map(|output| (output, copies));
+    // Boxed, as every request would otherwise keep room for a wait that few of them have.
+    let outcome = Box::pin(context.link.gateway.quotas.spawn_scan(step)).await;
+    let (output, copies) = outcome.map_err(|objection| context.deny(objection))??;
+    (*context, *head) = *copies;
+    Ok(output)
+}
+
+/// Returns the body to send in place of `sent`, if that has to change.
 fn rewrite(
     context: &mut RequestContext,
     head: &mut Parts,
-    plain: &mut Bytes,
+    sent: Bytes,
     exchange: Option<&mut mcp::Exchange>,
-) -> Result<(), Denial> {
-    let cleaned = sanitize(context, head, plain);
+) -> Result<Option<Bytes>, Denial> {
+    let mut plain = sent.clone();
+    let cleaned = sanitize(context, head, &mut plain);
     context.enforce(cleaned)?;
     match exchange {
-        Some(exchange) => exchange.judge(context, head, plain),
-        None => context.enforce(ask_rego(context, plain)),
+        Some(exchange) => exchange.judge(context, head, &mut plain)?,
+        None => context.enforce(ask_rego(context, &plain))?,
     }
+    if plain == sent {
+        return Ok(None);
+    }
+    context.link.gateway.quotas.adopt(plain).map(Some).map_err(|objection| context.deny(objection))
 }
 
 fn sanitize(context: &RequestContext, head: &Parts, plain: &mut Bytes) -> Result<(), Objection> {
@@ -97,19 +125,34 @@ fn not_in_query(head: &Parts, fields: &[String]) -> Result<(), Objection> {
     }
 }
 
-fn decoded(context: &RequestContext, head: &Parts, body: &Bytes) -> Result<Bytes, Objection> {
+/// The body without its `Content-Encoding`.
+async fn decode(context: &RequestContext, head: &Parts, body: &Bytes) -> Result<Bytes, Objection> {
     let codings = head::codings(&head.headers, CONTENT_ENCODING);
     let Some(codings) = codings.filter(|_| !body.is_empty()) else { return Ok(body.clone()) };
-    let chunked =
-        AwsChunked::parse(body).filter(|_| head.headers.contains_key("x-amz-decoded-content-length"));
-    let body = chunked.as_ref().map_or(&body[..], |chunked| &chunked.data);
-    let (mut plain, mut kept) = (context.link.gateway.quotas.buffer(), Ok(()));
+    let may_be_chunked = head.headers.contains_key("x-amz-decoded-content-length");
+    let (quotas, most) = (&context.link.gateway.quotas, context.most_bytes());
+    let attempt = || {
+        let (body, codings, plain) = (body.clone(), codings.clone(), quotas.buffer());
+        async move { quotas.spawn_scan(move || decode_into(plain, &body, &codings, may_be_chunked, most)).await? }
+    };
+    Box::pin(quotas.retry_when_free(most, attempt)).await
+}
+
+fn decode_into(
+    mut plain: Buffer,
+    body: &[u8],
+    codings: &str,
+    may_be_chunked: bool,
+    most: usize,
+) -> Result<Bytes, Objection> {
+    let chunked = AwsChunked::parse(body).filter(|_| may_be_chunked);
+    let body = chunked.as_ref().map_or(body, |chunked| &chunked.data);
+    let mut kept = Ok(());
     let decode = |mut decoder: Decoder| {
-        decoder
-            .feed(body, context.most_bytes(), |block| kept = kept.clone().and_then(|()| plain.push(block)))?;
+        decoder.feed(body, most, |block| kept = kept.clone().and_then(|()| plain.push(block)))?;
         decoder.finish()
     };
-    let decoded = Decoder::new(Some(&codings)).and_then(decode);
+    let decoded = Decoder::new(Some(codings)).and_then(decode);
     decoded.map_err(|error| Objection::new(Reason::Uninspectable, format!("the body: {error}")))?;
     kept.map(|()| plain.take())
 }

@@ -171,7 +171,7 @@ async fn search_aside(
     let (quotas, max_decoded) = (&context.link.gateway.quotas, inspect::max_payload(context.permit.scan()));
     let scan = move || {
         let (context, look) = (context.clone(), look.clone());
-        quotas.spawn_scan(move || look(&Scan { context: &context, max_decoded }))
+        async move { quotas.spawn_scan(move || look(&Scan { context: &context, max_decoded })).await? }
     };
     quotas.retry_when_free(max_decoded, scan).await
 }

@@ -1,7 +1,6 @@
 //! A WebSocket. Each message from the client is judged whole before any of it is sent; a refusal
 //! closes both ends, and tells the client why.
 
-use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -169,12 +168,8 @@ async fn down(
         server.wait().await?;
         let (opcode, content) = server.message(MAX_WATCHED).await?;
         flow.received(content.len() as u64);
-        let watched = || match watch.whole(&content)? {
-            Cow::Owned(masked) => io::Result::Ok(quotas.adopt(masked.into())?),
-            Cow::Borrowed(_) => Ok(content.clone()),
-        };
-        let watched = if content.len() > PIECE { quotas.offload(watched).await } else { watched() };
-        write(&mut *client.lock().await, opcode, &watched?, None).await?;
+        let watched = watch.message(quotas, content).await?;
+        write(&mut *client.lock().await, opcode, &watched, None).await?;
     }
 }
 

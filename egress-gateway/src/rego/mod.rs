@@ -96,6 +96,7 @@ impl Rego {
         usage: Usage,
         now: u64,
     ) -> Result<(), Objection> {
+        tracing::debug!("asking Rego");
         let Some(outcome) = self.evaluate(&self.input(question, session, usage, now)) else {
             let mut busy =
                 Objection::new(Reason::SandboxLimit, "the machine is too busy to run Rego; try again");

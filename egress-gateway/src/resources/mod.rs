@@ -1,5 +1,6 @@
 //! The memory and the time that one sandbox may take of the gateway.
 
+pub(crate) mod blocking;
 pub(crate) mod memory;
 pub(crate) mod quotas;
 pub(crate) mod tasks;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::blocking;
 use super::memory::{Charge, MAX_WAIT, Pool, Quota, busy, is_busy, out_of_memory};
 use crate::inspect::{MAX_PAYLOAD, Objection};
 
@@ -172,26 +173,21 @@ impl Quotas {
         Some(output)
     }
 
-    /// Runs long work while another thread serves the network. A sandbox gets one such thread at a time.
-    pub(crate) async fn offload<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _turns = (self.scan.acquire().await, self.all_scans.acquire().await);
-        tokio::task::block_in_place(work)
+    /// Runs a scan or other long work on a blocking thread. A sandbox gets one such thread at a time.
+    pub(crate) async fn spawn_scan<T: Send + 'static>(
+        &self,
+        scan: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Objection> {
+        let turns = (self.scan.clone().acquire_owned().await, self.all_scans.clone().acquire_owned().await);
+        blocking::run(turns, scan).await
     }
 
-    /// Like [`Quotas::offload`], but the other streams of the caller's own connection go on too.
-    pub(crate) async fn spawn_scan(
+    /// Runs work on a response on a blocking thread, in turn with the sandbox's slow filters.
+    pub(crate) async fn spawn_filter<T: Send + 'static>(
         &self,
-        scan: impl FnOnce() -> Result<(), Objection> + Send + 'static,
-    ) -> Result<(), Objection> {
-        let turns = (self.scan.clone().acquire_owned().await, self.all_scans.clone().acquire_owned().await);
-        let scanning = tokio::task::spawn_blocking(move || {
-            let _turns = turns;
-            scan()
-        });
-        scanning.await.unwrap_or_else(|error| match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            Err(_) => Err(busy("the daemon is stopping")),
-        })
+        filter: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Objection> {
+        blocking::run(self.filtering.clone().acquire_owned().await, filter).await
     }
 }
 

@@ -1,7 +1,8 @@
 //! Runs everything that belongs to one client's connection inside that connection's own task.
 //!
 //! A request passes between several futures on its way. As tasks of their own they would keep waking the
-//! runtime's other thread, which doubles the system calls of an HTTP/2 request.
+//! runtime's other thread, which doubles the system calls of an HTTP/2 request. The price is that one
+//! future which blocks stalls them all, so long work goes through [`super::blocking`].
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};

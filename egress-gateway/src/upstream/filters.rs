@@ -25,7 +25,10 @@ const MAX_GUESS: usize = 32 << 20;
 const GZIP_RATIO: usize = 1032;
 /// The most memory that noting takes for one compressed file.
 const MAX_FILE_WINDOW: usize = 9 << 20;
+/// A message up to this size is watched in its connection's task.
+const SHORT_MESSAGE: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Watch {
     key: Option<Arc<Key>>,
     /// Only if some class is shown by the host.
@@ -35,6 +38,7 @@ pub(crate) struct Watch {
 /// Watches a body as it streams.
 pub(crate) struct Watched {
     watch: Watch,
+    quotas: Arc<Quotas>,
     redactor: Option<Redactor>,
     notes: Option<Notes>,
     history: History,
@@ -76,30 +80,29 @@ impl Watch {
         *self.redact(bytes) != *bytes
     }
 
-    /// Watches something that has arrived in full.
-    pub(crate) fn whole<'a>(&self, bytes: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
-        self.note(bytes).map(|()| self.redact(bytes))
+    /// Watches a WebSocket message.
+    pub(crate) async fn message(&self, quotas: &Arc<Quotas>, content: Bytes) -> io::Result<Bytes> {
+        if content.len() <= SHORT_MESSAGE {
+            self.note_short(quotas, || content.clone()).await?;
+            return self.masked(quotas, content);
+        }
+        let (watch, owned_quotas) = (self.clone(), quotas.clone());
+        quotas
+            .spawn_scan(move || watch.note(&content).and_then(|()| watch.masked(&owned_quotas, content)))
+            .await?
     }
 
-    /// Watches headers or trailers.
-    pub(crate) fn fields(&self, fields: &mut HeaderMap) -> io::Result<()> {
-        for value in fields.values_mut() {
-            if let Cow::Owned(masked) = self.redact(value.as_bytes()) {
-                *value = masked.try_into().map_err(io::Error::other)?;
-            }
-        }
-        if self.shown.is_none() {
-            return Ok(());
-        }
-        self.note(&fields.values().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b'\n'))
+    pub(crate) async fn headers(&self, quotas: &Quotas, headers: &mut HeaderMap) -> io::Result<()> {
+        self.mask_fields(headers)?;
+        self.note_short(quotas, || values(headers).into()).await
     }
 
     /// With a credential to mask, the body must come with no coding.
-    pub(crate) fn body(self, quotas: &Quotas, codings: Option<&str>) -> io::Result<Watched> {
-        let notes = self.shown.as_ref().map(|(inspector, host)| inspector.notes(Source::Host(host), codings));
+    pub(crate) fn body(self, quotas: &Arc<Quotas>, codings: Option<&str>) -> io::Result<Watched> {
         let redactor = self.key.as_ref().map(|key| key.echoes.redactor());
         Ok(Watched {
-            notes: notes.transpose()?.flatten(),
+            notes: self.notes(codings)?,
+            quotas: quotas.clone(),
             redactor,
             history: History::of(quotas, codings),
             files: quotas.payloads.charge(),
@@ -107,12 +110,61 @@ impl Watch {
         })
     }
 
+    fn trailers(&self, trailers: &mut HeaderMap) -> io::Result<()> {
+        self.mask_fields(trailers)?;
+        self.note(&values(trailers))
+    }
+
+    fn mask_fields(&self, fields: &mut HeaderMap) -> io::Result<()> {
+        for value in fields.values_mut() {
+            if let Cow::Owned(masked) = self.redact(value.as_bytes()) {
+                *value = masked.try_into().map_err(io::Error::other)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn masked(&self, quotas: &Quotas, content: Bytes) -> io::Result<Bytes> {
+        match self.redact(&content) {
+            Cow::Owned(masked) => Ok(quotas.adopt(masked.into())?),
+            Cow::Borrowed(_) => Ok(content),
+        }
+    }
+
     fn redact<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         self.key.as_ref().map_or(bytes.into(), |key| key.echoes.redact(bytes))
     }
 
+    fn notes(&self, codings: Option<&str>) -> io::Result<Option<Notes>> {
+        self.shown.as_ref().map_or(Ok(None), |(inspector, host)| inspector.notes(Source::Host(host), codings))
+    }
+
     fn note(&self, bytes: &[u8]) -> io::Result<()> {
         self.shown.as_ref().map_or(Ok(()), |(inspector, host)| inspector.note(Source::Host(host), bytes))
+    }
+
+    /// Notes a short text in the connection's task, unless the store would make that wait.
+    async fn note_short(&self, quotas: &Quotas, text: impl FnOnce() -> Bytes) -> io::Result<()> {
+        let Some(mut notes) = self.notes(None)? else { return Ok(()) };
+        let (text, would_wait) = (text(), notes.would_wait());
+        let mut note = move || notes.feed(&text).and_then(|()| notes.finish());
+        if would_wait { quotas.spawn_filter(note).await? } else { note() }
+    }
+}
+
+fn values(fields: &HeaderMap) -> Vec<u8> {
+    fields.values().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b'\n')
+}
+
+impl Drop for Watched {
+    /// A response that is cut short finishes its notes here, in its connection's task.
+    fn drop(&mut self) {
+        if let Some(notes) = self.notes.take_if(|notes| notes.would_wait()) {
+            let quotas = self.quotas.clone();
+            let files = std::mem::replace(&mut self.files, quotas.payloads.charge());
+            let history = std::mem::replace(&mut self.history.charge, quotas.payloads.charge());
+            tokio::spawn(async move { quotas.spawn_filter(move || drop((notes, files, history))).await });
+        }
     }
 }
 
@@ -134,7 +186,7 @@ impl Filter for Watched {
 
     fn finish(&mut self, trailers: Option<&mut HeaderMap>) -> io::Result<Bytes> {
         self.notes.iter_mut().try_for_each(Notes::finish)?;
-        trailers.into_iter().try_for_each(|trailers| self.watch.fields(trailers))?;
+        trailers.into_iter().try_for_each(|trailers| self.watch.trailers(trailers))?;
         Ok(self.redactor.as_mut().map(Redactor::finish).unwrap_or_default().into())
     }
 
@@ -214,8 +266,9 @@ impl Filter for Messages {
         while let Some(message) = self.splitter.next(&mut chunk, MAX_WATCHED)? {
             let plain = message.plain(&self.quotas, MAX_WATCHED)?;
             protobuf::apart(&plain).map_or(Ok(()), |fields| self.watch.note(&fields))?;
+            self.watch.note(&plain)?;
             self.passed.push(&Message::prefix(plain.len()))?;
-            self.passed.push(&self.watch.whole(&plain)?)?;
+            self.passed.push(&self.watch.redact(&plain))?;
         }
         Ok(self.passed.take())
     }
@@ -224,7 +277,7 @@ impl Filter for Messages {
         if self.splitter.has_begun() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        trailers.into_iter().try_for_each(|trailers| self.watch.fields(trailers)).map(|()| Bytes::new())
+        trailers.into_iter().try_for_each(|trailers| self.watch.trailers(trailers)).map(|()| Bytes::new())
     }
 
     fn is_slow(&self) -> bool {

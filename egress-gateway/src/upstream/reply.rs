@@ -14,6 +14,7 @@ use tokio::time::Sleep;
 use tokio_util::sync::PollSemaphore;
 
 use crate::inspect::Objection;
+use crate::resources::blocking;
 use crate::resources::quotas::{Quotas, Slot};
 use crate::resources::tasks::Tasks;
 
@@ -23,6 +24,8 @@ const FLUSH_BEFORE_FAILING: Duration = Duration::from_millis(50);
 const FREE_OUTPUT: usize = 32 << 10;
 
 type MemoryWait = Pin<Box<dyn Future<Output = Result<(), Objection>> + Send>>;
+type Filters = Vec<Box<dyn Filter>>;
+type Filtering = Pin<Box<dyn Future<Output = io::Result<(Filters, Piece)>> + Send>>;
 
 /// Reads or changes a body. After an error the client gets no more of it, and sees it cut short.
 pub(crate) trait Filter: Send {
@@ -32,7 +35,7 @@ pub(crate) trait Filter: Send {
     /// Returns what it still holds when the body ends.
     fn finish(&mut self, trailers: Option<&mut HeaderMap>) -> io::Result<Bytes>;
 
-    /// Whether it may take long enough to hold up other connections.
+    /// Whether it may take long enough to hold up other streams. If so, all filters run on a blocking thread.
     fn is_slow(&self) -> bool;
 
     /// How much payload memory should be free before it is fed `incoming` bytes. Until then the response waits.
@@ -56,7 +59,9 @@ pub(crate) struct Reply {
     data: Bytes,
     trailers: Option<HeaderMap>,
     failure: Option<(Pin<Box<Sleep>>, io::Error)>,
-    filters: Vec<Box<dyn Filter>>,
+    filters: Filters,
+    /// The blocking thread that has the filters, while it passes a piece through them.
+    filtering: Option<Filtering>,
     /// Only if some filter is slow.
     turns: Option<(PollSemaphore, Arc<Quotas>)>,
     memory_wait: Option<MemoryWait>,
@@ -156,23 +161,42 @@ impl Reply {
 
     /// Moves one piece from the source to `data` and `trailers`.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.arrived.is_none() {
-            self.arrived = Some(ready!(self.poll_source(cx))?);
+        let piece = ready!(self.poll_filtered(cx))?;
+        self.data = piece.data;
+        if piece.is_last {
+            (self.source, self.trailers) = (None, piece.trailers);
         }
-        ready!(self.poll_memory(cx))?;
-        let Some((turns, quotas)) = &mut self.turns else {
-            let piece = self.arrived.take().unwrap_or_default();
-            return Poll::Ready(self.pass(piece));
-        };
-        let (_turn, quotas) = (ready!(turns.poll_acquire(cx)), quotas.clone());
-        let piece = self.arrived.take().unwrap_or_default();
-        Poll::Ready(tokio::task::block_in_place(|| {
-            self.pass(piece)?;
-            if self.data.len() > FREE_OUTPUT {
-                self.data = quotas.adopt(std::mem::take(&mut self.data))?;
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_filtered(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Piece>> {
+        loop {
+            if let Some(filtering) = &mut self.filtering {
+                let outcome = ready!(filtering.as_mut().poll(cx));
+                self.filtering = None;
+                let (filters, piece) = outcome?;
+                self.filters = filters;
+                return Poll::Ready(Ok(piece));
             }
-            Ok(())
-        }))
+            if self.arrived.is_none() {
+                self.arrived = Some(ready!(self.poll_source(cx))?);
+            }
+            ready!(self.poll_memory(cx))?;
+            let Some((turns, quotas)) = &mut self.turns else {
+                return Poll::Ready(pass(&mut self.filters, self.arrived.take().unwrap_or_default()));
+            };
+            let (turn, quotas) = (ready!(turns.poll_acquire(cx)), quotas.clone());
+            let (mut filters, piece) =
+                (std::mem::take(&mut self.filters), self.arrived.take().unwrap_or_default());
+            let work = move || {
+                let mut piece = pass(&mut filters, piece)?;
+                if piece.data.len() > FREE_OUTPUT {
+                    piece.data = quotas.adopt(piece.data)?;
+                }
+                Ok((filters, piece))
+            };
+            self.filtering = Some(Box::pin(async move { blocking::run(turn, work).await? }));
+        }
     }
 
     /// Ready once the memory is free that the filters need for the piece that has arrived.
@@ -192,25 +216,21 @@ impl Reply {
         self.memory_wait = None;
         Poll::Ready(outcome)
     }
+}
 
-    fn pass(&mut self, Piece { mut data, mut trailers, is_last }: Piece) -> io::Result<()> {
-        for filter in &mut self.filters {
-            if !data.is_empty() {
-                data = filter.feed(data)?;
-            }
-            let rest = if is_last { filter.finish(trailers.as_mut())? } else { Bytes::new() };
-            if data.is_empty() {
-                data = rest;
-            } else if !rest.is_empty() {
-                data = [data, rest].concat().into();
-            }
+fn pass(filters: &mut Filters, Piece { mut data, mut trailers, is_last }: Piece) -> io::Result<Piece> {
+    for filter in filters {
+        if !data.is_empty() {
+            data = filter.feed(data)?;
         }
-        self.data = data;
-        if is_last {
-            (self.source, self.trailers) = (None, trailers);
+        let rest = if is_last { filter.finish(trailers.as_mut())? } else { Bytes::new() };
+        if data.is_empty() {
+            data = rest;
+        } else if !rest.is_empty() {
+            data = [data, rest].concat().into();
         }
-        Ok(())
     }
+    Ok(Piece { data, trailers, is_last })
 }
 
 impl Drop for CloseLater {

@@ -23,7 +23,10 @@ pub(crate) fn ask_for_readable(request: &mut HeaderMap) {
 }
 
 /// Every response from a server passes here, before its head goes to the client.
-pub(crate) fn filter(context: &RequestContext, response: Response<Reply>) -> io::Result<Response<Reply>> {
+pub(crate) async fn filter(
+    context: &RequestContext,
+    response: Response<Reply>,
+) -> io::Result<Response<Reply>> {
     let (mut head, mut body) = response.into_parts();
     // It offers HTTP/3, which cannot be inspected.
     head.headers.remove(ALT_SVC);
@@ -34,7 +37,8 @@ pub(crate) fn filter(context: &RequestContext, response: Response<Reply>) -> io:
         if head.extensions.get::<ReasonPhrase>().is_some_and(|phrase| watch.is_echo(phrase.as_bytes())) {
             head.extensions.remove::<ReasonPhrase>();
         }
-        watch.fields(&mut head.headers)?;
+        // Boxed, as every request would otherwise keep room for a wait that few of them have.
+        Box::pin(watch.headers(quotas, &mut head.headers)).await?;
         let mut codings = head::codings(&head.headers, CONTENT_ENCODING);
         if head::codings(&head.headers, TRANSFER_ENCODING).is_some_and(|codings| codings != "chunked") {
             return Err(io::Error::other("it has a transfer coding other than chunked"));

@@ -32,7 +32,7 @@ pub(crate) async fn send(
         denial = renewal.until_refused(context) => return Err(denial.into()),
         response = transmit::send(context, renewal.clearance(), head, body) => response?,
     };
-    let mut response = response::filter(context, response)?;
+    let mut response = response::filter(context, response).await?;
     if asks_for_token {
         response.body_mut().filter(&context.link.gateway.quotas, tokens::OAuthResponse::new(&context.link));
     }

@@ -39,14 +39,7 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     /// Reads the message, and puts a call's tool in the record.
-    pub(crate) fn open(
-        context: &mut RequestContext,
-        head: &Parts,
-        plain: &[u8],
-    ) -> Result<Option<Exchange>, Denial> {
-        if !context.permit.payload().mcp {
-            return Ok(None);
-        }
+    pub(crate) fn open(context: &mut RequestContext, head: &Parts, plain: &[u8]) -> Result<Exchange, Denial> {
         let tools = context.link.gateway.tools.clone();
         let origin = format!("{}:{}", context.link.host, context.link.upstream.port);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
@@ -73,7 +66,7 @@ impl Exchange {
             (None, None) => Route::Alone(tools.next_conversation()),
         };
         let peer = Peer { tools, caller: context.attempt.clone(), origin, target, route };
-        Ok(Some(Exchange { peer, envelope, is_resumed: head.headers.contains_key("last-event-id") }))
+        Ok(Exchange { peer, envelope, is_resumed: head.headers.contains_key("last-event-id") })
     }
 
     /// Leaves in `head` and `plain` what the server is to get.

@@ -75,19 +75,23 @@ impl ShownFile {
         self.path.metadata().map_or(0, |file| file.len()) < self.stored.length as u64
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
     pub(super) fn files(&self) -> Option<Arc<[File; 2]>> {
         self.open.clone()
     }
 
-    /// Says whether the file was open. After an error, or if it was not, only [`ShownFile::replace`] can write.
-    pub(super) fn append(&mut self, entries: &[Entry]) -> io::Result<bool> {
-        let Some(open) = self.open.take() else { return Ok(false) };
+    /// The file must be open. An error closes it, and then only [`ShownFile::replace`] can write.
+    pub(super) fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
+        let open = self.open.take().ok_or_else(|| io::Error::other("it is not open"))?;
         let [file, checksums] = &*open;
         file.write_all_at(entries.as_flattened(), self.stored.length as u64)?;
         self.stored.add(entries.as_flattened());
         write_checksums(checksums, [&self.stored; 2])?;
         self.open = Some(open);
-        Ok(true)
+        Ok(())
     }
 
     pub(super) fn replace(&mut self, key: &HashKey, entries: &[Entry]) -> io::Result<()> {

@@ -37,6 +37,7 @@ pub(super) struct Store {
 pub(crate) struct Notes {
     store: Arc<Store>,
     noter: Option<Noter>,
+    is_fed: bool,
 }
 
 struct Journal {
@@ -154,9 +155,13 @@ impl Store {
         if entries.is_empty() && !journal.behind {
             return Ok(());
         }
-        let was_behind = std::mem::replace(&mut journal.behind, true);
-        if was_behind || journal.appended >= REWRITE_AFTER || !journal.file.append(entries)? {
-            journal.file.replace(&self.key, &self.shown.snapshot())?;
+        let can_append = journal.can_append();
+        journal.behind = true;
+        if can_append {
+            journal.file.append(entries)?;
+        } else {
+            // This syncs a file and unlinks another, so an async worker first hands its tasks to another thread.
+            tokio::task::block_in_place(|| journal.file.replace(&self.key, &self.shown.snapshot()))?;
             journal.appended = 0;
         }
         journal.appended += entries.len();
@@ -165,14 +170,27 @@ impl Store {
     }
 }
 
+impl Journal {
+    /// Whether the next write is an append, and not a rewrite of the whole file.
+    fn can_append(&self) -> bool {
+        !self.behind && self.appended < REWRITE_AFTER && self.file.is_open()
+    }
+}
+
 impl Notes {
     pub(super) fn new(store: Arc<Store>, noter: Noter) -> Notes {
-        Notes { store, noter: Some(noter) }
+        Notes { store, noter: Some(noter), is_fed: false }
+    }
+
+    /// Whether feeding or finishing it now might wait, for another response or for the disk.
+    pub(crate) fn would_wait(&self) -> bool {
+        self.noter.is_some() && self.store.journal.try_lock().is_none_or(|journal| !journal.can_append())
     }
 
     /// Comes before the agent gets `chunk`. After an error it must get neither this one nor any more.
     pub(crate) fn feed(&mut self, chunk: &[u8]) -> io::Result<()> {
         let Some(noter) = &mut self.noter else { return Ok(()) };
+        self.is_fed = true;
         self.store.change(|| noter.feed(chunk).map_err(io::Error::other))
     }
 
@@ -188,8 +206,10 @@ impl Notes {
 
 impl Drop for Notes {
     fn drop(&mut self) {
-        // Each value is already on file as held, which counts as shown.
-        let _ = self.finish();
+        if self.is_fed {
+            // Each value is already on file as held, which counts as shown.
+            let _ = self.finish();
+        }
     }
 }
 

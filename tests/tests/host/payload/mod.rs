@@ -12,6 +12,7 @@ mod memory;
 mod protocols;
 mod ranges;
 mod requests;
+mod slow_scans;
 mod streams;
 mod tokens;
 mod trust;
