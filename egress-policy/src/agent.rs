@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use crate::agent_settings::{Listen, Mode, Network, Settings};
 use crate::budget::Budget;
-use crate::builder::{AgentBuilder, CompiledAgent, Settings};
-use crate::error::{Invalid, choose};
+use crate::builder::AgentBuilder;
+use crate::compiled::CompiledAgent;
+use crate::error::Invalid;
 use crate::host::HostName;
 use crate::payload::{Credential, DataClass, Scan};
 use crate::registry::is_registry;
@@ -20,37 +19,10 @@ use crate::tools::{Output, Tool};
 #[derive(Clone, Debug)]
 pub struct Agent(pub(crate) Arc<CompiledAgent>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Network {
-    /// A network namespace with loopback only.
-    #[default]
-    Isolated,
-    /// The caller's network.
-    Host,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    #[default]
-    Enforce,
-    /// What would be denied passes and is recorded.
-    Observe,
-}
-
-/// The ports that accept connections from the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Listen {
-    Ports(Vec<u16>),
-    Auto,
-}
-
 impl Agent {
     /// An agent that may do nothing.
     pub fn empty(name: &str) -> Result<Agent, Invalid> {
-        Ok(AgentBuilder::new(name)?.build())
+        AgentBuilder::new(name).map(Agent::compile)
     }
 
     pub fn name(&self) -> &str {
@@ -156,25 +128,15 @@ impl Agent {
         is_registry(host, &self.settings().registries)
     }
 
+    pub(crate) fn compile(builder: AgentBuilder) -> Agent {
+        Agent(Arc::new(CompiledAgent::of(builder)))
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.builder.settings
     }
 
     fn rules(&self, side: Side) -> impl Iterator<Item = &Rule> {
         self.0.builder.rules.iter().map(|rule| &**rule).filter(move |rule| rule.side == side)
-    }
-}
-
-impl FromStr for Network {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        choose("network", text, &[("isolated", Network::Isolated), ("host", Network::Host)])
-    }
-}
-
-impl Default for Listen {
-    fn default() -> Self {
-        Listen::Ports(Vec::new())
     }
 }

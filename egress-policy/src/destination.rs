@@ -9,8 +9,8 @@ use serde::Serialize;
 use crate::decision::Protocol;
 use crate::error::{Invalid, quote};
 use crate::host::{HostName, HostPattern};
-use crate::rule::Target;
-use crate::syntax::{HTTPS_PORT, TargetSpec};
+use crate::syntax::TargetSpec;
+use crate::target::{HTTPS_PORT, Target};
 
 /// A port on a `host`, an `ip` or both. It displays as the rule that would allow it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

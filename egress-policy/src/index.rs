@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::host::{HostName, HostPattern};
-use crate::rule::{Rule, Target};
+use crate::rule::Rule;
+use crate::target::Target;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Index {

@@ -11,8 +11,11 @@
 
 mod address;
 mod agent;
+mod agent_settings;
+mod allow_line;
 mod budget;
 mod builder;
+mod compiled;
 mod decision;
 mod describe;
 mod destination;
@@ -30,6 +33,7 @@ mod registry;
 mod rule;
 mod settings;
 mod syntax;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -37,7 +41,8 @@ mod units;
 mod verdict;
 mod yaml;
 
-pub use agent::{Agent, Listen, Mode, Network};
+pub use agent::Agent;
+pub use agent_settings::{Listen, Mode, Network};
 pub use budget::{Budget, Limit, MinuteWindow, OnExceed, Usage};
 pub use decision::{Action, Check, Decision, Outcome, Protocol, Reason};
 pub use destination::Destination;
@@ -52,8 +57,9 @@ pub use payload::{
 pub use permit::{Permit, Refusal};
 pub use policy::Policy;
 pub use presets::{PRESETS, Preset};
-pub use rule::{Exception, Origin, Risk, Rule, Target};
+pub use rule::{Exception, Origin, Risk, Rule};
 pub use settings::{AlertEvent, AlertFormat, AlertTarget, AuditSettings, Proxy, Secret};
+pub use target::Target;
 pub use tools::{Binding, Output, Tool, ToolException};
 pub use units::{ByteSize, parse_duration};
 pub use verdict::{Range, Source};

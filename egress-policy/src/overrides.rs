@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{Agent, Mode, Network};
+use crate::agent::Agent;
+use crate::agent_settings::{Mode, Network};
+use crate::allow_line::AllowLine;
 use crate::error::{Invalid, quote};
 use crate::host::HostPattern;
 use crate::parse::rule::{inline, is_inline};
 use crate::registry::has_registry_mark;
-use crate::rule::{Origin, Rule, Side, Target};
-use crate::syntax::AllowLine;
+use crate::rule::{Origin, Rule, Side};
+use crate::target::Target;
 
 /// The flags of `egress-run` that change the policy of one sandbox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +42,7 @@ impl Agent {
                 added.extend(builder.allow(text.parse()?, Origin::Flag)?);
             }
         }
-        let agent = builder.build();
+        let agent = Agent::compile(builder);
         let mut warnings = Vec::new();
         for rule in added {
             agent.check_can_apply(&rule)?;
@@ -60,7 +62,7 @@ impl Agent {
         let mut builder = self.0.builder.clone();
         let rules = granted_rules(rule, Origin::Grant { until })?;
         let added: Vec<_> = rules.into_iter().map(|rule| builder.add(rule)).collect();
-        let agent = builder.build();
+        let agent = Agent::compile(builder);
         added.iter().try_for_each(|rule| agent.check_can_apply(rule))?;
         Ok(agent)
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::agent::Agent;
-use crate::builder::fingerprint;
+use crate::compiled::fingerprint;
 use crate::error::{Invalid, PolicyError, unknown};
 use crate::settings::{AlertTarget, AuditSettings, Proxy, Secret};
 
@@ -37,7 +37,7 @@ impl Policy {
             if let Some(text) = agent.rego().map(&read) {
                 let mut builder = agent.0.builder.clone();
                 builder.settings.rego_text = Some(text);
-                *agent = builder.build();
+                *agent = Agent::compile(builder);
             }
         }
         self.hashed()

@@ -1,17 +1,16 @@
 //! One `allow` or `deny` rule, with its defaults filled in.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::address::LOCALHOST;
 use crate::decision::{Check, Protocol};
 use crate::error::Invalid;
 use crate::host::HostPattern;
 use crate::payload::Payload;
-use crate::syntax::{DNS_PORT, HTTPS_PORT, TargetSpec, WEB_PORTS, format_rule};
+use crate::syntax::{Scheme, TargetSpec};
+use crate::target::{DNS_PORT, HTTPS_PORT, Target, WEB_PORTS, format_rule};
 
 /// A rule of an agent. It displays as records cite it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -32,16 +31,6 @@ pub struct Rule {
     pub(crate) quiet: bool,
     #[serde(skip)]
     text: String,
-}
-
-/// The hosts or addresses that a rule matches.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    Host(HostPattern),
-    Net(IpNet),
-    /// 127.0.0.1 and ::1 of the host.
-    Localhost,
 }
 
 /// Where a rule comes from.
@@ -79,15 +68,6 @@ pub enum Risk {
 pub(crate) enum Side {
     Allow,
     Deny,
-}
-
-/// The application protocol that a rule names by being written as a URL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Scheme {
-    /// TLS or HTTP.
-    Web,
-    Ssh,
 }
 
 impl Rule {
@@ -224,63 +204,8 @@ impl Rule {
     }
 }
 
-impl Target {
-    pub(crate) fn of_address(ip: IpAddr) -> Target {
-        let net = ip.to_canonical().into();
-        if LOCALHOST.contains(&net) { Target::Localhost } else { Target::Net(net) }
-    }
-
-    /// The one-line `allow` rule for this target on one port.
-    pub(crate) fn rule_text(&self, port: u16, protocol: Protocol) -> String {
-        format_rule(self, &[port], if protocol == Protocol::Udp { "/udp" } else { "" }, true)
-    }
-
-    /// The target's address ranges. A name has none.
-    pub(crate) fn nets(&self) -> &[IpNet] {
-        match self {
-            Target::Host(_) => &[],
-            Target::Net(net) => std::slice::from_ref(net),
-            Target::Localhost => &LOCALHOST,
-        }
-    }
-
-    /// Refuses the targets that no `allow` rule may name: a top-level domain, and the unspecified address.
-    pub(crate) fn check_allowable(&self) -> Result<(), Invalid> {
-        match self {
-            Target::Host(HostPattern::Below(base)) if is_icann_suffix(base.as_str()) => {
-                Err(Invalid(format!(
-                    "`{self}` covers a top-level domain, where anyone can register a name; list the domains you need"
-                )))
-            }
-            Target::Net(net) if net.addr().is_unspecified() && net.prefix_len() == net.max_prefix_len() => {
-                Err(Invalid(format!(
-                    "`{self}` is no destination; write `localhost`, or `{self}/0` for every address"
-                )))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)
     }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Target::Host(pattern) => write!(f, "{pattern}"),
-            Target::Net(net) if net.prefix_len() == net.max_prefix_len() => write!(f, "{}", net.addr()),
-            Target::Net(net) => write!(f, "{net}"),
-            Target::Localhost => f.write_str("localhost"),
-        }
-    }
-}
-
-/// Whether a registrar sells the names directly below this one, as with `com` and `co.uk`.
-fn is_icann_suffix(name: &str) -> bool {
-    psl::suffix(name.as_bytes())
-        .is_some_and(|suffix| suffix.typ() == Some(psl::Type::Icann) && suffix.as_bytes() == name.as_bytes())
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostName;
-use crate::rule::Target;
+use crate::target::Target;
 
 /// One receiver of alerts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -4,25 +4,13 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::Serialize;
+
 use crate::address::parse_net;
 use crate::decision::Protocol;
 use crate::error::{Invalid, quote};
 use crate::host::HostPattern;
-use crate::presets::Preset;
-use crate::rule::{Scheme, Target};
-
-pub(crate) const DNS_PORT: u16 = 53;
-pub(crate) const HTTPS_PORT: u16 = 443;
-pub(crate) const SSH_PORT: u16 = 22;
-/// The ports on which a client is taken to speak TLS or HTTP.
-pub(crate) const WEB_PORTS: [u16; 2] = [80, HTTPS_PORT];
-
-/// Anything that one line under `allow` can be.
-pub(crate) enum AllowLine {
-    Network(TargetSpec),
-    Unix(PathBuf),
-    Preset(&'static Preset),
-}
+use crate::target::{HTTPS_PORT, SSH_PORT, Target};
 
 /// A destination as written, before defaults.
 pub(crate) struct TargetSpec {
@@ -32,20 +20,13 @@ pub(crate) struct TargetSpec {
     pub(crate) scheme: Option<Scheme>,
 }
 
-impl FromStr for AllowLine {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<AllowLine, Invalid> {
-        match text.trim().split_once(':') {
-            Some((kind, path)) if kind.eq_ignore_ascii_case("unix") => {
-                socket_path(path.trim()).map(AllowLine::Unix)
-            }
-            Some((kind, name)) if kind.eq_ignore_ascii_case("preset") => {
-                Preset::named(name.trim()).map(AllowLine::Preset)
-            }
-            _ => text.parse().map(AllowLine::Network),
-        }
-    }
+/// The application protocol that a rule names by being written as a URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scheme {
+    /// TLS or HTTP.
+    Web,
+    Ssh,
 }
 
 impl FromStr for TargetSpec {
@@ -83,30 +64,6 @@ pub(crate) fn socket_path(text: &str) -> Result<PathBuf, Invalid> {
         return Err(Invalid(format!("{} is not the absolute path of a Unix socket", quote(text))));
     }
     Ok(PathBuf::from(text).components().collect())
-}
-
-/// Writes what [`TargetSpec`] reads. A name on TCP 443 stands alone.
-pub(crate) fn format_rule(target: &Target, ports: &[u16], suffix: &str, bare_https: bool) -> String {
-    let bare = bare_https && ports == [HTTPS_PORT] && suffix.is_empty();
-    let list = || ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
-    match target {
-        _ if ports.is_empty() => format!("{target}{suffix}"),
-        Target::Host(_) if bare => target.to_string(),
-        // Without its final dot, such a name would be read as a kind of rule.
-        Target::Host(HostPattern::Exact(name)) if matches!(name.as_str(), "unix" | "preset") => {
-            format!("{target}.:{}{suffix}", list())
-        }
-        Target::Net(net) if net.addr().is_ipv6() => format!("[{target}]:{}{suffix}", list()),
-        _ => format!("{target}:{}{suffix}", list()),
-    }
-}
-
-/// The `--allow` string that opens this destination, if there can be one.
-pub(crate) fn suggest(target: &Target, port: u16, protocol: Protocol) -> Option<String> {
-    let text = target.rule_text(port, protocol);
-    let Ok(AllowLine::Network(read)) = text.parse() else { return None };
-    let reads_back = read.target.check_allowable().is_ok() && read.target.nets() == target.nets();
-    (reads_back && port != DNS_PORT).then_some(text)
 }
 
 pub(crate) fn target(text: &str) -> Result<Target, Invalid> {

@@ -7,9 +7,11 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use crate::agent::{Agent, Listen, Mode, Network};
+use crate::agent::Agent;
+use crate::agent_settings::Settings;
+use crate::agent_settings::{Listen, Mode, Network};
 use crate::budget::{Limit, OnExceed};
-use crate::builder::{AgentBuilder, Settings};
+use crate::builder::AgentBuilder;
 use crate::payload::{DataClass, Scan};
 use crate::policy::Policy;
 use crate::rule::Side;
@@ -89,7 +91,7 @@ impl Agent {
         let Settings { name, budget, scan, rego, data_classes, registries, .. } = self.settings().clone();
         let settings = Settings { name, budget, scan, rego, data_classes, registries, ..Settings::default() };
         let denials = self.0.builder.rules.iter().filter(|rule| rule.side == Side::Deny);
-        AgentBuilder { settings, rules: denials.cloned().collect() }.build()
+        Agent::compile(AgentBuilder { settings, rules: denials.cloned().collect() })
     }
 }
 

@@ -6,7 +6,8 @@ use super::{Differ, Effect};
 use crate::agent::Agent;
 use crate::decision::Protocol;
 use crate::payload::Credential;
-use crate::rule::{Exception, Rule, Target};
+use crate::rule::{Exception, Rule};
+use crate::target::Target;
 use crate::verdict::Range;
 
 impl Differ<'_> {

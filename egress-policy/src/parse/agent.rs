@@ -11,9 +11,10 @@ use super::rule::{ALLOW, AllowEntry, DENY};
 use super::tools::{OUTPUT, TOOLS};
 use super::values::*;
 use super::warnings::with_exception;
-use crate::builder::{AgentBuilder, Settings};
+use crate::agent_settings::Settings;
+use crate::builder::AgentBuilder;
 use crate::registry::needs_exception;
-use crate::syntax::WEB_PORTS;
+use crate::target::WEB_PORTS;
 use crate::yaml::Node;
 use crate::{Agent, Budget, Check, HostPattern, Listen, Origin, Rule, Target};
 
@@ -80,7 +81,7 @@ fn agent(name: &Node, node: &Node, context: Context) -> Decoded<Agent> {
         let rules = entry.add_to(&mut builder).map_err(|invalid| node.error(invalid))?;
         written.extend(rules.into_iter().map(|rule| (node, rule)));
     }
-    let agent = builder.build();
+    let agent = Agent::compile(builder);
     check_conflicts(&agent, &written)?;
     Ok(agent)
 }

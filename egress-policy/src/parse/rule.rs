@@ -8,10 +8,12 @@ use serde_json::json;
 use super::decode::{Context, Decoded, Decoder, mapping};
 use super::payload::PAYLOAD;
 use super::values::*;
+use crate::allow_line::AllowLine;
 use crate::builder::AgentBuilder;
 use crate::error::{Invalid, quote};
-use crate::rule::{Exception, Origin, Rule, Side, Target};
-use crate::syntax::{AllowLine, TargetSpec, port};
+use crate::rule::{Exception, Origin, Rule, Side};
+use crate::syntax::{TargetSpec, port};
+use crate::target::Target;
 use crate::yaml::{self, Node, Value};
 use crate::{Check, Payload, Preset, Protocol};
 

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::payload::shown_by_host;
 use crate::address::is_public;
-use crate::agent::{Agent, Mode};
+use crate::agent::Agent;
+use crate::agent_settings::Mode;
 use crate::budget::{Limit, OnExceed};
 use crate::decision::{Check, Protocol};
 use crate::host::HostPattern;
 use crate::payload::DataClass;
 use crate::policy::Policy;
 use crate::presets::{MODEL_HOSTS, is_model_host};
-use crate::rule::{Origin, Rule, Target};
+use crate::rule::{Origin, Rule};
 use crate::settings::Secret;
-use crate::syntax::HTTPS_PORT;
+use crate::target::{HTTPS_PORT, Target};
 use crate::verdict::is_known_not_http;
 
 pub(super) fn agent(agent: &Agent) -> Vec<String> {

@@ -11,10 +11,11 @@ use super::PermitResult;
 use super::names::expiry_or_max;
 use crate::address::{RESTRICTED, opens};
 use crate::agent::Agent;
+use crate::allow_line::suggest;
 use crate::decision::{Check, Protocol, Reason};
 use crate::permit::{Permit, Refusal};
-use crate::rule::{Rule, Target};
-use crate::syntax::suggest;
+use crate::rule::Rule;
+use crate::target::Target;
 
 /// One entry of a longest-prefix table. An IPv6 entry says nothing about IPv4 or IPv4-mapped
 /// addresses, and an address that no entry holds is denied.

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use crate::address::{embedded, is_private, is_public, is_restricted, opens};
-use crate::agent::{Agent, Mode};
+use crate::agent::Agent;
+use crate::agent_settings::Mode;
 use crate::decision::Reason;
 use crate::host::HostName;
 use crate::permit::Refusal;

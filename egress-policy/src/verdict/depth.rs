@@ -5,8 +5,9 @@ use crate::decision::{Check, Protocol};
 use crate::error::Invalid;
 use crate::host::HostPattern;
 use crate::payload::{DataClass, ShownByHost};
-use crate::rule::{Rule, Scheme, Target};
-use crate::syntax::{HTTPS_PORT, WEB_PORTS};
+use crate::rule::Rule;
+use crate::syntax::Scheme;
+use crate::target::{HTTPS_PORT, Target, WEB_PORTS};
 
 impl Agent {
     /// How deep one of this agent's rules looks on one of its ports. Under a wildcard, a host in

@@ -16,11 +16,13 @@ pub use answers::Source;
 pub(crate) use suggestions::is_known_not_http;
 
 use crate::address::is_restricted;
-use crate::agent::{Agent, Mode};
+use crate::agent::Agent;
+use crate::agent_settings::Mode;
 use crate::decision::{Check, Protocol, Reason};
 use crate::host::{HostName, HostPattern};
 use crate::permit::{Basis, Permit, Refusal};
-use crate::rule::{Rule, Target};
+use crate::rule::Rule;
+use crate::target::Target;
 
 type PermitResult = Result<Permit, Refusal>;
 

@@ -9,8 +9,8 @@ use crate::agent::Agent;
 use crate::decision::{Check, Protocol, Reason};
 use crate::host::{HostName, HostPattern};
 use crate::permit::{Permit, Refusal};
-use crate::rule::{Rule, Target};
-use crate::syntax::HTTPS_PORT;
+use crate::rule::Rule;
+use crate::target::{HTTPS_PORT, Target};
 
 impl Agent {
     pub(super) fn judge_lookup(&self, host: &HostName, now: u64) -> PermitResult {

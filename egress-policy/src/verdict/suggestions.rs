@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use crate::address::{STAND_INS, is_public, is_restricted};
 use crate::agent::Agent;
+use crate::allow_line::suggest;
 use crate::decision::Protocol;
 use crate::host::{HostName, HostPattern};
-use crate::rule::Target;
-use crate::syntax::{SSH_PORT, suggest};
+use crate::target::{SSH_PORT, Target};
 
 impl Agent {
     /// The `allow` rule that opens a port of a name, which may resolve to these non-public addresses.
