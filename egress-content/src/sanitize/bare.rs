@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use super::Kind;
 use super::blocks::{run, run_back, starts_like};
 use super::destination::decode;
+use super::output::Kind;
 use super::pass::Pass;
 use super::structure::holding;
 

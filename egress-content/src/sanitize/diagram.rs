@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::Kind;
 use super::blocks::{lines, run};
 use super::line::{fence, margin};
+use super::output::Kind;
 use super::pass::Pass;
 
 const LANGUAGES: [&str; 9] =

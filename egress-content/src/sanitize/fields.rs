@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Error, Options, Removal, sanitize};
+use super::options::Options;
+use super::output::Removal;
+use super::{Error, sanitize};
 use crate::tools::{ExactJson, JsonLimits, same_but_for_case};
 
 /// Sanitises every string at or below each of `fields`. After an error, do not send the value.

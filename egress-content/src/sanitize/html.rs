@@ -1,9 +1,9 @@
 //! Judges each `<` that could start a tag, even inside a comment or another tag's attribute,
 //! since Markdown and browsers disagree about where those end.
 
-use super::Kind;
 use super::blocks::{run, run_back, starts_like};
 use super::destination::{is_inline_image, is_remote};
+use super::output::Kind;
 use super::pass::Pass;
 use super::structure::{holding, verbatim_opening};
 use super::tag::{Attribute, Ending, Tag};

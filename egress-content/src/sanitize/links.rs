@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Kind;
 use super::blocks::{gap, is_escaped, run, run_back};
 use super::destination::{is_inline_image, is_remote};
+use super::output::Kind;
 use super::pass::Pass;
 use super::structure::holding;
 

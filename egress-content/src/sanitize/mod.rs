@@ -1,7 +1,7 @@
 //! Removes everything remote from Markdown, and leaves the rest as it is.
 //!
 //! ```text
-//! bytes ─▶ blocks ─▶ structure ─▶ links, html, bare ─▶ edits ─┬▶ none: the block is output
+//! bytes ─▶ blocks ───▶ parse ───▶ links, html, bare ─▶ edits ─┬▶ none: the block is output
 //!            ▲     (the parser, less what      │              │
 //!            │      `doubt` and `spans` doubt) ▼              │
 //!            │                             removals           │
@@ -15,6 +15,7 @@
 
 mod bare;
 mod blocks;
+mod cleaner;
 mod destination;
 mod diagram;
 mod doubt;
@@ -23,6 +24,8 @@ mod html;
 mod line;
 mod links;
 mod options;
+mod output;
+mod parse;
 mod pass;
 mod spans;
 mod structure;
@@ -30,39 +33,10 @@ mod tag;
 
 pub use fields::sanitize_fields;
 pub use options::{ImageMapError, Options};
+pub use output::{Kind, Removal, Sanitized};
 
 use blocks::Cutter;
-use pass::Cleaner;
-
-/// Output so far. A caller that streams takes from both fields as it goes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sanitized {
-    pub text: String,
-    pub removals: Vec<Removal>,
-}
-
-/// One thing taken out. Its path and query may be the stolen data, so only the host is kept.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Removal {
-    pub kind: Kind,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub host: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Image,
-    Link,
-    Definition,
-    Autolink,
-    Url,
-    Email,
-    Html,
-    Css,
-    /// A block that still held something remote at the last pass allowed, so its markup characters were blanked.
-    Tangle,
-}
+use cleaner::Cleaner;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -132,22 +106,5 @@ impl Sanitizer {
         self.offset += start;
         // It takes up to two bytes of the next line to see that a list has ended.
         if self.pending.len().saturating_sub(2) > limit { Err(Error::BlockTooLarge(limit)) } else { Ok(()) }
-    }
-}
-
-impl Kind {
-    /// The name under which records and `--json` carry it.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Image => "image",
-            Self::Link => "link",
-            Self::Definition => "definition",
-            Self::Autolink => "autolink",
-            Self::Url => "url",
-            Self::Email => "email",
-            Self::Html => "html",
-            Self::Css => "css",
-            Self::Tangle => "tangle",
-        }
     }
 }
