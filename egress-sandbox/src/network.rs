@@ -5,19 +5,26 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use egress_common::Address;
-use egress_system::netlink::{Netlink, attribute};
+use egress_system::netlink::Netlink;
+use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::link::{LinkFlags, LinkMessage};
+use netlink_packet_route::route::{
+    RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
+};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use nix::unistd::Gid;
 
 const LOOPBACK: u32 = 1;
-const CREATE: i32 = libc::NLM_F_ACK | libc::NLM_F_CREATE;
+const CREATE: u16 = NLM_F_ACK | NLM_F_CREATE;
 
 pub fn set_up() -> Result<()> {
     let mut netlink = Netlink::open(libc::NETLINK_ROUTE).context("opening a netlink socket")?;
-    let up = libc::IFF_UP as u32;
-    let link = [0, LOOPBACK, up, up].map(u32::to_ne_bytes);
-    netlink
-        .ask(libc::RTM_SETLINK, libc::NLM_F_ACK, link.as_flattened(), |_| ())
-        .context("bringing loopback up")?;
+    let mut link = LinkMessage::default();
+    link.header.index = LOOPBACK;
+    link.header.flags = LinkFlags::Up;
+    link.header.change_mask = LinkFlags::Up;
+    netlink.ask(RouteNetlinkMessage::SetLink(link), NLM_F_ACK, drop).context("bringing loopback up")?;
     add_family(&mut netlink, Address::ISOLATED4.into()).context("giving the sandbox its IPv4 address")?;
     // A kernel with IPv6 switched off refuses, and then has no IPv6 to judge.
     let _ = add_family(&mut netlink, Address::ISOLATED6.into());
@@ -32,31 +39,25 @@ pub(crate) fn allow_ping_sockets(group: Gid) {
 /// Without an address that is not loopback, `AI_ADDRCONFIG` hides the family. Without a route for
 /// everything, a denied datagram fails before the wall can report it.
 fn add_family(netlink: &mut Netlink, address: IpAddr) -> io::Result<()> {
-    let (family, octets) = match address {
-        IpAddr::V4(v4) => (libc::AF_INET as u8, v4.octets().to_vec()),
-        IpAddr::V6(v6) => (libc::AF_INET6 as u8, v6.octets().to_vec()),
-    };
-    let header = [family, (octets.len() * 8) as u8, libc::IFA_F_NODAD as u8, libc::RT_SCOPE_UNIVERSE];
-    let message = [&header[..], &LOOPBACK.to_ne_bytes(), &attribute(libc::IFA_LOCAL, &octets)].concat();
-    netlink.ask(libc::RTM_NEWADDR, CREATE, &message, |_| ())?;
+    let (family, bits) =
+        if address.is_ipv4() { (AddressFamily::Inet, 32) } else { (AddressFamily::Inet6, 128) };
+    let mut own = AddressMessage::default();
+    own.header.family = family;
+    own.header.prefix_len = bits;
+    own.header.flags = AddressHeaderFlags::Nodad;
+    own.header.index = LOOPBACK;
+    own.attributes.push(AddressAttribute::Local(address));
+    netlink.ask(RouteNetlinkMessage::NewAddress(own), CREATE, drop)?;
 
-    let header = [
-        family,
-        0,
-        0,
-        0,
-        libc::RT_TABLE_MAIN,
-        libc::RTPROT_STATIC,
-        libc::RT_SCOPE_HOST,
-        libc::RTN_LOCAL,
-        0,
-        0,
-        0,
-        0,
-    ];
-    let mut message = [&header[..], &attribute(libc::RTA_OIF, &LOOPBACK.to_ne_bytes())].concat();
+    let mut route = RouteMessage::default();
+    route.header.address_family = family;
+    route.header.table = RouteHeader::RT_TABLE_MAIN;
+    route.header.protocol = RouteProtocol::Static;
+    route.header.scope = RouteScope::Host;
+    route.header.kind = RouteType::Local;
+    route.attributes.push(RouteAttribute::Oif(LOOPBACK));
     if address.is_ipv4() {
-        message.extend(attribute(libc::RTA_PREFSRC, &octets));
+        route.attributes.push(RouteAttribute::PrefSource(address.into()));
     }
-    netlink.ask(libc::RTM_NEWROUTE, CREATE, &message, |_| ())
+    netlink.ask(RouteNetlinkMessage::NewRoute(route), CREATE, drop)
 }

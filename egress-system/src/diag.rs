@@ -2,22 +2,21 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 
-use crate::netlink::{Netlink, bytes_at};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
+use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
+use netlink_packet_sock_diag::unix::{self, ShowFlags, UnixRequest};
+use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagDestroy, SockDiagMessage, TCP_CLOSE};
 
-const BY_FAMILY: u16 = 20;
-const DESTROY: u16 = 21;
-const LISTENING: u32 = 1 << 10;
-const ANY_STATE: u32 = u32::MAX;
+use crate::netlink::Netlink;
 
+const ANY_COOKIE: [u8; 8] = [0xff; 8];
+
+/// It sees the network namespace in which it was opened, whichever process it is passed to.
 pub struct Diag(Netlink);
-
-/// Parts of an `inet_diag_msg`.
-struct Found {
-    cookie: [u8; 8],
-    owner: Option<u32>,
-}
 
 impl Diag {
     pub fn open() -> io::Result<Self> {
@@ -26,36 +25,40 @@ impl Diag {
 
     pub fn listening_ports(&mut self) -> BTreeSet<u16> {
         let mut ports = BTreeSet::new();
-        for family in [libc::AF_INET, libc::AF_INET6] {
-            let note = |socket: &[u8]| ports.extend(bytes_at(socket, 4).map(u16::from_be_bytes));
+        for any in [SocketId::new_v4(), SocketId::new_v6()] {
             // A family that the kernel lacks has no listeners.
-            let _ = self.0.ask(BY_FAMILY, libc::NLM_F_DUMP, &tcp_request(family, LISTENING, &[0; 36]), note);
+            let _ = self.0.ask(tcp_request(StateFlags::LISTEN, any), NLM_F_DUMP, |reply| {
+                if let SockDiagMessage::InetResponse(socket) = reply {
+                    ports.insert(socket.header.socket_id.source_port);
+                }
+            });
         }
         ports
     }
 
     /// Aborts a TCP connection, so that its sender gets an error where a drop would leave it hanging.
+    ///
+    /// The calling process needs `CAP_NET_ADMIN`, whoever opened the socket.
     pub fn destroy(&mut self, local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
-        let socket = self.find(local, peer)?;
-        let mut request = connection_request(local, peer);
-        request[48..].copy_from_slice(&socket.cookie);
-        self.0.ask(DESTROY, libc::NLM_F_ACK, &request, |_| ())
+        let cookie = self.find(local, peer)?.socket_id.cookie;
+        self.0.ask(SockDiagDestroy::new(connection_request(local, peer, cookie)), NLM_F_ACK, drop)
     }
 
     /// The user who has the `local` end of a TCP connection open.
     pub fn owner(&mut self, local: SocketAddr, peer: SocketAddr) -> Option<u32> {
-        self.find(local, peer).ok()?.owner
+        let socket = self.find(local, peer).ok()?;
+        // A socket that its process has closed has no inode, and is reported as root's.
+        (socket.inode != 0).then_some(socket.uid)
     }
 
-    fn find(&mut self, local: SocketAddr, peer: SocketAddr) -> io::Result<Found> {
+    fn find(&mut self, local: SocketAddr, peer: SocketAddr) -> io::Result<InetResponseHeader> {
         let mut found = None;
-        self.0.ask(BY_FAMILY, libc::NLM_F_ACK, &connection_request(local, peer), |socket| {
+        self.0.ask(connection_request(local, peer, ANY_COOKIE), NLM_F_ACK, |reply| {
             // With the connection gone, the kernel answers with a listener on the same port.
-            if bytes_at(socket, 6) == Some(peer.port().to_be_bytes()) {
-                // A socket that its process has closed has no inode, and is reported as root's.
-                let is_open = bytes_at(socket, 68) != Some([0; 4]);
-                let owner = bytes_at(socket, 64).filter(|_| is_open).map(u32::from_ne_bytes);
-                found = bytes_at(socket, 44).map(|cookie| Found { cookie, owner });
+            if let SockDiagMessage::InetResponse(socket) = reply
+                && socket.header.socket_id.destination_port == peer.port()
+            {
+                found = Some(socket.header);
             }
         })?;
         Ok(found.ok_or(io::ErrorKind::NotFound)?)
@@ -63,37 +66,95 @@ impl Diag {
 
     /// The names of bound Unix sockets, by cookie. An abstract name starts with `@`.
     pub fn unix_names(&mut self) -> HashMap<u64, String> {
-        const SHOW_NAME: u32 = 1;
-        const LISTENING_OR_DATAGRAM: u32 = LISTENING | 1 << 7 | 1 << 1;
-        let words = [libc::AF_UNIX as u32, LISTENING_OR_DATAGRAM, 0, SHOW_NAME, 0, 0];
+        // A datagram socket counts as closed until it has a peer.
+        let state_flags = unix::StateFlags::LISTEN
+            | unix::StateFlags::ESTABLISHED
+            | unix::StateFlags::from_bits_retain(1 << TCP_CLOSE);
+        let request = UnixRequest { state_flags, inode: 0, show_flags: ShowFlags::NAME, cookie: ANY_COOKIE };
         let mut names = HashMap::new();
-        let note = |socket: &[u8]| names.extend(unix_name(socket));
         // Without the module, denials only lack the name.
-        let _ = self.0.ask(BY_FAMILY, libc::NLM_F_DUMP, words.map(u32::to_ne_bytes).as_flattened(), note);
+        let _ = self.0.ask(SockDiagMessage::UnixRequest(request), NLM_F_DUMP, |reply| {
+            if let SockDiagMessage::UnixResponse(socket) = reply
+                && let Some(name) = socket.name()
+            {
+                names.insert(u64::from_ne_bytes(socket.header.cookie), unix_name(name));
+            }
+        });
         names
     }
 }
 
-fn connection_request(local: SocketAddr, peer: SocketAddr) -> Vec<u8> {
-    let octets = |address: SocketAddr| match address.ip() {
-        IpAddr::V4(v4) => [&v4.octets()[..], &[0; 12]].concat(),
-        IpAddr::V6(v6) => v6.octets().to_vec(),
+impl From<OwnedFd> for Diag {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+}
+
+impl From<Diag> for OwnedFd {
+    fn from(diag: Diag) -> Self {
+        diag.0.into()
+    }
+}
+
+fn connection_request(local: SocketAddr, peer: SocketAddr, cookie: [u8; 8]) -> SockDiagMessage {
+    let socket_id = SocketId {
+        source_address: local.ip(),
+        source_port: local.port(),
+        destination_address: peer.ip(),
+        destination_port: peer.port(),
+        interface_id: 0,
+        cookie,
     };
-    let ends =
-        [&local.port().to_be_bytes()[..], &peer.port().to_be_bytes(), &octets(local), &octets(peer)].concat();
-    tcp_request(if peer.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }, ANY_STATE, &ends)
+    tcp_request(StateFlags::all(), socket_id)
 }
 
-/// `inet_diag_req_v2`, with any interface and any cookie.
-fn tcp_request(family: i32, states: u32, ends: &[u8]) -> Vec<u8> {
-    [&[family as u8, libc::IPPROTO_TCP as u8, 0, 0][..], &states.to_ne_bytes(), ends, &[0; 4], &[0xff; 8]]
-        .concat()
+fn tcp_request(states: StateFlags, socket_id: SocketId) -> SockDiagMessage {
+    let family = if socket_id.destination_address.is_ipv4() { AF_INET } else { AF_INET6 };
+    let extensions = ExtensionFlags::empty();
+    SockDiagMessage::InetRequest(InetRequest { family, protocol: IPPROTO_TCP, extensions, states, socket_id })
 }
 
-/// Reads a `unix_diag_msg`, whose first attribute is the name if it has one.
-fn unix_name(socket: &[u8]) -> Option<(u64, String)> {
-    let cookie = u64::from_ne_bytes(bytes_at(socket, 8)?);
-    let length = usize::from(u16::from_ne_bytes(bytes_at(socket, 16)?));
-    let name = socket.get(20..16 + length).filter(|_| bytes_at(socket, 18) == Some([0, 0]))?;
-    Some((cookie, String::from_utf8_lossy(name).trim_end_matches('\0').replace('\0', "@")))
+fn unix_name(name: &UnixDiagName) -> String {
+    match name {
+        UnixDiagName::Pathname(path) => path.to_string_lossy().into_owned(),
+        UnixDiagName::Abstract(name) => {
+            format!("@{}", String::from_utf8_lossy(name).trim_end_matches('\0').replace('\0', "@"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{self, UnixDatagram, UnixListener};
+
+    use super::*;
+
+    #[test]
+    fn a_passed_socket_finds_listeners_and_the_owner_of_an_open_connection() {
+        let mut diag = Diag::from(OwnedFd::from(Diag::open().unwrap()));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = listener.local_addr().unwrap();
+        assert!(diag.listening_ports().contains(&server.port()));
+
+        let connection = TcpStream::connect(server).unwrap();
+        let client = connection.local_addr().unwrap();
+        assert_eq!(diag.owner(client, server), Some(nix::unistd::geteuid().as_raw()));
+        drop(connection);
+        assert_eq!(diag.owner(client, server), None);
+        assert_eq!(diag.owner(server, SocketAddr::new(client.ip(), 1)), None);
+    }
+
+    #[test]
+    fn unix_sockets_are_named_by_path_or_with_an_at_sign() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("datagrams").display().to_string();
+        let _datagrams = UnixDatagram::bind(&path).unwrap();
+        let _listener =
+            UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(format!("{path}\0x")).unwrap())
+                .unwrap();
+        let names: Vec<_> = Diag::open().unwrap().unix_names().into_values().collect();
+        assert!(names.contains(&path) && names.contains(&format!("@{path}@x")), "{names:?}");
+    }
 }

@@ -1,12 +1,18 @@
-//! One netlink request and its replies. The few messages that egress sends are laid out by their callers.
+//! One netlink request and its replies.
 
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 
+use netlink_packet_core::{
+    NLM_F_REQUEST, NetlinkBuffer, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable,
+};
 use socket2::{Domain, Protocol, Socket, Type};
 
-pub struct Netlink(Socket);
+/// The most that the kernel puts in one datagram of a dump.
+const MAX_DATAGRAM: usize = 32 << 10;
 
-const HEADER: usize = 16;
+pub struct Netlink(Socket);
 
 impl Netlink {
     /// Talks to the network namespace that the calling thread is in now.
@@ -14,35 +20,54 @@ impl Netlink {
         Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(Protocol::from(protocol))).map(Self)
     }
 
-    /// Sends `body` and hands each reply's body to `each`, until the kernel's acknowledgement or last part.
-    pub fn ask(&mut self, kind: u16, flags: i32, body: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
-        let length = (HEADER + body.len()) as u32;
-        let flags = (flags | libc::NLM_F_REQUEST) as u16;
-        self.0.send(
-            &[&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat(),
-        )?;
-        let mut buffer = vec![0; 32 * 1024];
+    /// Sends `request` and hands each reply to `each`, until the kernel's acknowledgement or last part.
+    /// `flags` must have `NLM_F_ACK` or `NLM_F_DUMP`, or neither of those comes.
+    pub fn ask<M: NetlinkSerializable + NetlinkDeserializable>(
+        &mut self,
+        request: M,
+        flags: u16,
+        mut each: impl FnMut(M),
+    ) -> io::Result<()> {
+        let mut request =
+            NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(request));
+        request.header.flags = flags | NLM_F_REQUEST;
+        request.finalize();
+        let mut buffer = vec![0; request.buffer_len()];
+        request.serialize(&mut buffer);
+        self.0.send(&buffer)?;
+
+        buffer.resize(MAX_DATAGRAM, 0);
         loop {
             let received = self.0.read(&mut buffer)?;
             let mut rest = &buffer[..received];
-            while let (Some(length), Some(kind)) =
-                (bytes_at(rest, 0).map(u32::from_ne_bytes), bytes_at(rest, 4))
-            {
-                let body = rest.get(HEADER..length as usize).ok_or(io::ErrorKind::InvalidData)?;
-                if matches!(i32::from(u16::from_ne_bytes(kind)), libc::NLMSG_DONE | libc::NLMSG_ERROR) {
-                    let errno = bytes_at(body, 0).map_or(0, i32::from_ne_bytes);
-                    return if errno < 0 { Err(io::Error::from_raw_os_error(-errno)) } else { Ok(()) };
+            while !rest.is_empty() {
+                let length = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?.length() as usize;
+                match NetlinkMessage::deserialize(rest).map(|reply| reply.payload) {
+                    Ok(NetlinkPayload::InnerMessage(reply)) => each(reply),
+                    Ok(NetlinkPayload::Error(error)) if error.code.is_some() => return Err(error.into()),
+                    Ok(NetlinkPayload::Done(done)) if done.code < 0 => {
+                        return Err(io::Error::from_raw_os_error(-done.code));
+                    }
+                    Ok(NetlinkPayload::Error(_) | NetlinkPayload::Done(_)) => return Ok(()),
+                    // Stopping at a reply that cannot be read would leave the others for the next request.
+                    _ => {}
                 }
-                each(body);
-                rest = rest.get((length as usize).next_multiple_of(4)..).unwrap_or_default();
+                rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
             }
         }
     }
 }
 
-/// An attribute whose value is a whole number of words.
-pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    [&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat()
+impl From<OwnedFd> for Netlink {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+}
+
+impl From<Netlink> for OwnedFd {
+    fn from(netlink: Netlink) -> Self {
+        netlink.0.into()
+    }
 }
 
 pub(crate) fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
