@@ -31,10 +31,6 @@ impl Held {
     pub(crate) fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
-
-    pub(crate) fn into_file(self) -> File {
-        self.0
-    }
 }
 
 /// Puts nothing in the place of a file or folder. One that init cannot reach, the command cannot either.

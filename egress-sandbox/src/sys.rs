@@ -151,39 +151,8 @@ pub(crate) fn install_filter(filter: &[libc::sock_filter]) -> io::Result<()> {
     Ok(())
 }
 
-/// The kernel's Landlock version; zero if it has none.
+/// The kernel's Landlock version; zero if it has none. The `landlock` crate tells it only after restricting.
 pub fn landlock_version() -> i64 {
     // SAFETY: with this flag the kernel reads no memory.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, 1) }.max(0)
-}
-
-/// Denies the file rights in `handled`, except beneath what `allowed` gives them back for, and the `scoped` ones.
-pub(crate) fn landlock_restrict(handled: u64, scoped: u64, allowed: &[(OwnedFd, u64)]) -> io::Result<()> {
-    #[repr(C, packed)]
-    struct PathBeneath(u64, RawFd);
-    const PATH_BENEATH: i32 = 1;
-
-    let attributes = [handled, 0, scoped];
-    // SAFETY: each pointer is to the whole structure that its call takes, and the ruleset is a new descriptor.
-    unsafe {
-        let ruleset = libc::syscall(
-            libc::SYS_landlock_create_ruleset,
-            attributes.as_ptr(),
-            size_of_val(&attributes),
-            0,
-        );
-        let ruleset = OwnedFd::from_raw_fd(Errno::result(ruleset)? as RawFd);
-        for (path, rights) in allowed {
-            let rule = PathBeneath(*rights, path.as_raw_fd());
-            Errno::result(libc::syscall(
-                libc::SYS_landlock_add_rule,
-                ruleset.as_raw_fd(),
-                PATH_BENEATH,
-                &raw const rule,
-                0,
-            ))?;
-        }
-        Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
-    }
-    Ok(())
 }

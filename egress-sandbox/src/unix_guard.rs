@@ -6,17 +6,17 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use egress_proto::paths::SHARE_INSIDE;
 use egress_proto::{Guard, Plan};
+use landlock::{
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetStatus, Scope,
+};
 
-use crate::mount_ops::{Held, SCRATCH, cover, hide};
+use crate::mount_ops::{SCRATCH, cover, hide};
 use crate::sys;
 use crate::unix_relay::proxy::{Listed, Proxies};
-
-const REFER: u64 = 1 << 13;
-const RESOLVE_UNIX: u64 = 1 << 16;
-const SCOPE_ABSTRACT: u64 = 1;
 
 /// Folders that hold sockets and little else. Each is replaced by an empty one, so that a socket made there
 /// later stays hidden too.
@@ -79,21 +79,33 @@ pub(crate) fn mask(guard: Guard, listed: &[Listed], uid: u32, table: &str) -> Re
 pub(crate) fn restrict(guard: Guard, plan: &Plan) -> Result<()> {
     match guard {
         Guard::Bpf => Ok(()),
-        Guard::Landlock => {
-            // A rule for its folder would not cover a proxy where it is mounted.
-            let reachable =
-                Proxies::files(plan.unix_sockets.len()).chain([SHARE_INSIDE, SCRATCH].map(PathBuf::from));
-            let mut allowed: Vec<_> = reachable
-                .filter_map(|path| Some((Held::open(&path).ok()?.into_file().into(), RESOLVE_UNIX)))
-                .collect();
-            // Any file rule forbids moves between folders, unless they are given back.
-            allowed.push((Held::open(Path::new("/"))?.into_file().into(), REFER));
-            sys::landlock_restrict(RESOLVE_UNIX | REFER, SCOPE_ABSTRACT, &allowed)
+        Guard::Masks if !covers_abstract_names(guard) => Ok(()),
+        Guard::Landlock | Guard::Masks => {
+            landlock(guard, plan).context("restricting Unix sockets with Landlock")
         }
-        Guard::Masks if covers_abstract_names(guard) => sys::landlock_restrict(0, SCOPE_ABSTRACT, &[]),
-        Guard::Masks => Ok(()),
     }
-    .context("restricting Unix sockets with Landlock")
+}
+
+/// Shuts out abstract names and, if Landlock is the guard, every socket file but the sandbox's own.
+fn landlock(guard: Guard, plan: &Plan) -> Result<()> {
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .scope(Scope::AbstractUnixSocket)?;
+    let mut rules = Vec::new();
+    if guard == Guard::Landlock {
+        ruleset = ruleset.handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?;
+        // A rule for its folder would not cover a proxy where it is mounted.
+        let reachable =
+            Proxies::files(plan.unix_sockets.len()).chain([SHARE_INSIDE, SCRATCH].map(PathBuf::from));
+        let reachable = reachable.filter_map(|path| PathFd::new(path).ok());
+        rules.extend(reachable.map(|path| PathBeneath::new(path, AccessFs::ResolveUnix)));
+        // Any file rule forbids moves between folders, unless they are given back.
+        rules.push(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer));
+    }
+    let status =
+        rules.into_iter().try_fold(ruleset.create()?, RulesetCreatedAttr::add_rule)?.restrict_self()?;
+    ensure!(status.ruleset == RulesetStatus::FullyEnforced, "the kernel enforces only some of the rules");
+    Ok(())
 }
 
 /// The sockets that the kernel lists, and those in `/run` that it may not: ones from another network
