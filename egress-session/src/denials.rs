@@ -1,10 +1,11 @@
 //! Bounds the records of one sandbox's denials. The first of a kind goes at once, its repeats follow as one
 //! record with a count, and past a fixed rate all are only counted.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use egress_policy::Decision;
 use egress_proto::RecentDenial;
+use hashlink::LinkedHashMap;
 
 /// Records that one sandbox's denials may take at once, and then each second.
 const BURST: u32 = 1000;
@@ -24,21 +25,20 @@ pub(crate) struct Denials {
     since_flood: u32,
     /// Denials in this second and in the last.
     rate: [u32; 2],
-    recent: VecDeque<RecentDenial>,
+    /// The latest denial of each kind, oldest first.
+    recent: LinkedHashMap<Vec<u8>, RecentDenial>,
 }
 
 impl Denials {
     pub(crate) fn recent(&self) -> Vec<RecentDenial> {
-        self.recent.iter().cloned().collect()
+        self.recent.values().cloned().collect()
     }
 
     pub(crate) fn keep_recent(&mut self, denial: RecentDenial) {
-        let new = kind(&denial.decision);
-        self.recent.retain(|other| kind(&other.decision) != new);
-        if self.recent.len() == KEPT_FOR_WHY {
+        self.recent.insert(kind(&denial.decision), denial);
+        if self.recent.len() > KEPT_FOR_WHY {
             self.recent.pop_front();
         }
-        self.recent.push_back(denial);
     }
 
     pub(crate) fn is_flood(&self) -> bool {
@@ -100,6 +100,17 @@ fn kind(decision: &Decision) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_repeated_denial_becomes_the_most_recent_and_the_oldest_makes_room() {
+        let mut denials = Denials::default();
+        for port in (0..KEPT_FOR_WHY as u16).chain([0, 99]) {
+            let decision = Decision { port: Some(port), ..Decision::default() };
+            denials.keep_recent(RecentDenial { decision, time: Default::default() });
+        }
+        let ports: Vec<_> = denials.recent().iter().filter_map(|denial| denial.decision.port).collect();
+        assert_eq!(ports, Vec::from_iter((2..KEPT_FOR_WHY as u16).chain([0, 99])));
+    }
 
     #[test]
     fn a_flood_of_distinct_and_repeated_denials_is_counted_whole_in_few_records() {

@@ -1,10 +1,11 @@
 //! What the resolver remembers for one sandbox. An answer from here sends nothing, so it needs no record.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use egress_policy::HostName;
+use hashlink::LruCache;
 use hickory_resolver::proto::rr::RecordType;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -31,11 +32,10 @@ pub(crate) struct Lookups {
     pub(super) refused: Mutex<Attempts>,
 }
 
-#[derive(Default)]
 struct Cache {
-    answers: HashMap<HostName, Vec<(RecordType, Answer, Instant)>>,
+    answers: LruCache<HostName, Vec<(RecordType, Answer, Instant)>>,
     /// Whole datagrams, by the query's bytes after its id, for a client that asks the same again and again.
-    replies: HashMap<Vec<u8>, (Vec<u8>, Instant)>,
+    replies: LruCache<Vec<u8>, (Vec<u8>, Instant)>,
     /// Raised when anything is forgotten, so that an answer obtained before that is not kept.
     epoch: u64,
 }
@@ -43,7 +43,11 @@ struct Cache {
 impl Default for Lookups {
     fn default() -> Self {
         Self {
-            cache: Mutex::default(),
+            cache: Mutex::new(Cache {
+                answers: LruCache::new(MAX_NAMES),
+                replies: LruCache::new(MAX_REPLIES),
+                epoch: 0,
+            }),
             turns: Arc::new(Semaphore::new(MAX_UNDER_WAY)),
             meant: Mutex::default(),
             refused: Mutex::default(),
@@ -61,11 +65,13 @@ impl Lookups {
 
     pub(crate) fn forget_all(&self) {
         let mut cache = self.cache.lock();
-        *cache = Cache { epoch: cache.epoch + 1, ..Cache::default() };
+        cache.answers.clear();
+        cache.replies.clear();
+        cache.epoch += 1;
     }
 
     pub(super) fn cached(&self, host: &HostName, kind: RecordType) -> Option<Answer> {
-        let cache = self.cache.lock();
+        let mut cache = self.cache.lock();
         let (_, answer, until) = cache.answers.get(host)?.iter().find(|(kept, ..)| *kept == kind)?;
         let left = until.checked_duration_since(Instant::now())?;
         Some(Answer { ttl: left.as_secs() as u32, ..answer.clone() })
@@ -75,16 +81,16 @@ impl Lookups {
     pub(super) fn repeat(&self, query: &[u8], over_tcp: bool) -> Result<Vec<u8>, u64> {
         let cache = self.cache.lock();
         let (id, question) = query.split_at_checked(2).filter(|_| !over_tcp).ok_or(cache.epoch)?;
-        let (reply, _) =
-            cache.replies.get(question).filter(|(_, made)| made.elapsed() < REPEAT_FOR).ok_or(cache.epoch)?;
+        let (reply, _) = cache
+            .replies
+            .peek(question)
+            .filter(|(_, made)| made.elapsed() < REPEAT_FOR)
+            .ok_or(cache.epoch)?;
         Ok([id, reply].concat())
     }
 
     pub(super) fn keep_reply(&self, query: &[u8], reply: &[u8], epoch: u64) {
         let mut cache = self.cache.lock();
-        if cache.replies.len() >= MAX_REPLIES {
-            cache.replies.clear();
-        }
         if let ([_, _, question @ ..], [_, _, reply @ ..], ..512, true) =
             (query, reply, query.len(), cache.epoch == epoch)
         {
@@ -103,16 +109,14 @@ impl Lookups {
         if answer.ttl == 0 || !is_small || cache.epoch != epoch {
             return;
         }
-        if cache.answers.len() >= MAX_NAMES {
-            cache.answers.clear();
-        }
-        let kept = cache.answers.entry(host).or_default();
+        let mut kept = cache.answers.remove(&host).unwrap_or_default();
         kept.retain(|(other, ..)| *other != kind);
         kept.push((
             kind,
             answer.clone(),
             Instant::now() + Duration::from_secs(answer.ttl.into()).min(LONGEST),
         ));
+        cache.answers.insert(host, kept);
     }
 
     pub(super) fn take_turn(&self) -> Option<OwnedSemaphorePermit> {

@@ -3,12 +3,12 @@
 //! Only its key is stored. Each daemon makes a root certificate of its own; as all of them have the
 //! same key and name, a renewal strands no sandbox that is already running.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use egress_policy::HostName;
+use hashlink::LruCache;
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
@@ -36,7 +36,7 @@ pub struct Authority {
     leaf_key: (KeyPair, Arc<dyn SigningKey>),
     common: ServerConfig,
     /// Each with the day on which it was made.
-    leaves: Mutex<HashMap<HostName, (u64, Arc<ServerConfig>)>>,
+    leaves: Mutex<LruCache<HostName, (u64, Arc<ServerConfig>)>>,
 }
 
 impl Authority {
@@ -53,11 +53,7 @@ impl Authority {
         let mut config = self.common.clone();
         config.cert_resolver = Arc::new(SingleCertAndKey::from(certified));
         let config = Arc::new(config);
-        let mut leaves = self.leaves.lock();
-        if leaves.len() >= MAX_LEAVES {
-            leaves.clear();
-        }
-        leaves.insert(host.clone(), (now / DAY, config.clone()));
+        self.leaves.lock().insert(host.clone(), (now / DAY, config.clone()));
         Ok(config)
     }
 
@@ -88,7 +84,8 @@ impl Authority {
         common.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
         common.send_tls13_tickets = 1;
         let issuer = Issuer::new(root.clone(), key);
-        Ok(Authority { issuer, root, leaf_key: (leaf_key, signer), common, leaves: Mutex::default() })
+        let leaves = Mutex::new(LruCache::new(MAX_LEAVES));
+        Ok(Authority { issuer, root, leaf_key: (leaf_key, signer), common, leaves })
     }
 
     fn leaf(&self, host: &HostName, now: u64) -> Result<Certificate> {
