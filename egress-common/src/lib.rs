@@ -383,19 +383,39 @@ mod tests {
         }
     }
 
+    /// Checks a type's size and each field's offset. A field that is left out does not compile.
+    macro_rules! assert_layout {
+        ($type:ident, $size:literal, { $($field:tt: $offset:literal),+ }) => {
+            let _ = |$type { $($field: _),+ }: $type| ();
+            assert_eq!(size_of::<$type>(), $size, stringify!($type));
+            $(assert_eq!(core::mem::offset_of!($type, $field), $offset, stringify!($type.$field));)+
+        };
+    }
+
     #[test]
-    fn the_layout_number_goes_with_these_sizes() {
-        let sizes = [
-            size_of::<Sandbox>(),
-            size_of::<GrantKey>(),
-            size_of::<Origin>(),
-            size_of::<Socket>(),
-            size_of::<Event>(),
-            size_of::<Binding>(),
-            size_of::<Meter>(),
-            size_of::<Grant>(),
-            size_of::<OriginKey>(),
-        ];
-        assert_eq!((LAYOUT, sizes), (1, [280, 28, 48, 296, 88, 8, 32, 24, 12]));
+    fn the_layout_number_goes_with_these_sizes_and_offsets() {
+        assert_eq!(LAYOUT, 1);
+        assert_layout!(Address, 16, { 0: 0 });
+        assert_layout!(Endpoint, 20, { address: 0, port: 16, protocol: 18 });
+        assert_layout!(Process, 20, { pid: 0, name: 4 });
+        assert_layout!(Binding, 8, { slot: 0, id: 4 });
+        assert_layout!(Sandbox, 280, {
+            id: 0, flags: 8, generation: 16, meter: 24, ports: 32, byte_limit: 64, call_limit: 72,
+            call_ceiling: 80, over_limit: 88, flows_queued: 96, flows_read: 104, denials_queued: 112,
+            denials_read: 120, denials_merged: 128, init_pid: 136, tcp_origins: 144, udp_origins: 152,
+            reserved: 160
+        });
+        assert_layout!(Meter, 32, { bytes: 0, calls: 8, calls_ever: 16, cut: 24 });
+        assert_layout!(GrantKey, 28, { prefix_len: 0, sandbox: 4, port: 8, protocol: 10, v4: 11, address: 12 });
+        assert_layout!(Grant, 24, { route: 0, expires: 8, ends: 16 });
+        assert_layout!(OriginKey, 12, { sandbox: 0, source_port: 4, protocol: 6, token: 8 });
+        assert_layout!(Origin, 48, { time: 0, target: 8, process: 28 });
+        assert_layout!(Socket, 296, {
+            flows: 0, owner: 224, marks: 228, next_flow: 232, process: 236, target: 256, steered_to: 276
+        });
+        assert_layout!(Flow, 56, { peer: 0, kind: 20, id: 24, generation: 32, ends: 40, bytes: 48 });
+        assert_layout!(Event, 88, {
+            kind: 0, cause: 2, sandbox: 4, flow: 8, bytes: 16, peer: 24, local: 44, process: 64, reserved: 84
+        });
     }
 }
