@@ -39,6 +39,8 @@ fn a_shell_inside_has_job_control() {
     terminal.press("\x1a").wait_for("Stopped");
     terminal.wait_for("inner> ");
     terminal.enter("fg").wait_for("cat");
+    // The shell names the job before it hands over the terminal, so only an answer shows that the job has it.
+    terminal.enter("awake").wait_for("awake");
     terminal.press("\x03").wait_for("inner> ");
     terminal.enter("exit 0").wait_for("status 0");
 }
