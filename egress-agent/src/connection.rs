@@ -1,11 +1,10 @@
-//! The daemon's end of a line-by-line JSON conversation over a Unix socket, and who is at the other.
+//! The daemon's end of a line-by-line JSON conversation over a Unix socket.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use egress_system::cgroup::Cgroup;
+use anyhow::{Result, bail, ensure};
 use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +12,6 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::{UnixListener, UnixStream};
 
 pub(crate) struct Connection {
-    pub(crate) peer: Peer,
     stream: UnixStream,
     buffer: Vec<u8>,
     /// How much of `buffer` is known to hold no line end.
@@ -22,36 +20,21 @@ pub(crate) struct Connection {
     descriptors: Vec<OwnedFd>,
 }
 
-/// As the kernel tells it, never as the client does.
-#[derive(Clone)]
-pub(crate) struct Peer {
-    pub(crate) uid: u32,
-    pub(crate) pid: u32,
-    pub(crate) cgroup: Cgroup,
-}
-
-impl Peer {
-    pub(crate) fn of(stream: &UnixStream) -> Result<Self> {
-        let credentials = stream.peer_cred()?;
-        let pid = credentials.pid().context("the client has no pid")? as u32;
-        Ok(Self { uid: credentials.uid(), pid, cgroup: Cgroup::of(pid)? })
-    }
-
-    /// The user behind the call: for root, whoever ran sudo.
-    pub(crate) fn person(&self) -> u32 {
-        let from_sudo = || {
-            let environment = std::fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
-            let uid =
-                environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(b"SUDO_UID="))?;
-            str::from_utf8(uid).ok()?.parse().ok()
-        };
-        if self.uid == 0 { from_sudo().unwrap_or(0) } else { self.uid }
-    }
-}
-
 impl Connection {
-    pub(crate) fn new(stream: UnixStream, peer: Peer) -> Self {
-        Self { peer, stream, buffer: Vec::new(), searched: 0, descriptors: Vec::new() }
+    /// `read` is what the last daemon had read of the next message.
+    pub(crate) fn new(stream: UnixStream, read: Vec<u8>) -> Self {
+        Self { stream, buffer: read, searched: 0, descriptors: Vec::new() }
+    }
+
+    pub(crate) fn of(socket: OwnedFd, read: Vec<u8>) -> io::Result<Self> {
+        let stream = std::os::unix::net::UnixStream::from(socket);
+        stream.set_nonblocking(true)?;
+        Ok(Self::new(UnixStream::from_std(stream)?, read))
+    }
+
+    /// The socket and what has been read of it, for [`Connection::of`] in the next daemon.
+    pub(crate) fn hand_over(&self) -> io::Result<(OwnedFd, Vec<u8>)> {
+        Ok((self.stream.as_fd().try_clone_to_owned()?, self.buffer.clone()))
     }
 
     /// The next message, or `None` at the end. Nothing is lost if this is cancelled.
@@ -72,11 +55,6 @@ impl Connection {
                 _ => {}
             }
         }
-    }
-
-    /// The descriptor that came with the last message.
-    pub(crate) fn take_descriptor(&mut self) -> Option<OwnedFd> {
-        self.descriptors.pop()
     }
 
     pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {

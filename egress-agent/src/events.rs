@@ -10,7 +10,7 @@ use std::time::Duration;
 use egress_common::{Event, RING_BYTES, UNKNOWN_USER, cause, event};
 use egress_gateway::Host;
 use egress_policy::{Action, Decision, Reason, Refusal};
-use egress_session::{Machine, Session, attempt};
+use egress_session::{Session, attempt};
 use egress_system::clock::now;
 use egress_system::diag::Diag;
 use egress_system::sampled::Sampled;
@@ -28,7 +28,8 @@ const ROUTINE_SOCKETS: [&str; 5] =
     ["/nscd/socket", "/run/systemd/", "/dev/log", "/sss/pipes/", "/run/avahi-daemon/"];
 
 pub(crate) struct Events {
-    ring: Mutex<Ring>,
+    /// `None` once the next daemon reads it.
+    ring: Mutex<Option<Ring>>,
     sandboxes: Arc<Sandboxes>,
     host: Arc<Host>,
     unix_names: Sampled<HashMap<u64, String>>,
@@ -36,18 +37,27 @@ pub(crate) struct Events {
 
 impl Events {
     pub(crate) fn new(ring: Ring, sandboxes: Arc<Sandboxes>, host: Arc<Host>) -> Self {
-        Self { ring: ring.into(), sandboxes, host, unix_names: Sampled::default() }
+        Self { ring: Some(ring).into(), sandboxes, host, unix_names: Sampled::default() }
     }
 
     pub(crate) async fn follow(&self) -> std::io::Result<()> {
-        let ring = self.ring.lock().as_fd().try_clone_to_owned()?;
-        let ring = Readiness::of(ring)?;
-        loop {
+        let Some(ring) = self.ring.lock().as_ref().map(|ring| ring.as_fd().try_clone_to_owned()) else {
+            return Ok(());
+        };
+        let ring = Readiness::of(ring?)?;
+        while self.ring.lock().is_some() {
             ring.changed().await?;
             while self.read() {
                 tokio::time::sleep(BATCH).await;
             }
         }
+        Ok(())
+    }
+
+    /// Leaves the ring to the next daemon.
+    pub(crate) fn stop(&self) {
+        self.read();
+        self.ring.lock().take();
     }
 
     /// Handles a batch of events, and says whether there were any.
@@ -69,6 +79,7 @@ impl Events {
     fn read_batch(&self, may_wait: bool) -> bool {
         let (mut ring, mut read) = (self.ring.lock(), 0);
         while read < EVENTS_PER_READING
+            && let Some(ring) = &mut *ring
             && let Some(event) = ring.peek()
         {
             if let Some(sandbox) = self.sandboxes.get(event.sandbox) {

@@ -1,23 +1,24 @@
 //! The three programs of egress: [`egress_sandbox`] is `egress-run`, [`service`] is `egress-agent`, and [`cli`]
 //! is `egress`. `docs/architecture.md` draws how they fit.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod accounts;
 mod alerts;
 pub mod cli;
 mod connection;
-mod control;
 mod daemon;
 mod events;
+mod helper;
+mod logging;
+mod machine;
 mod outputs;
+mod policies;
 mod readiness;
 mod recorder;
 mod sandbox;
 mod sandbox_sockets;
 pub mod service;
 mod threads;
-mod users;
-mod vital;
 
 use clap::CommandFactory;
 

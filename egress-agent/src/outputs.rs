@@ -1,20 +1,25 @@
 //! Where records, alerts, counts and faults go.
 
 use std::io;
+use std::sync::OnceLock;
 
 use egress_audit::Event;
 use egress_policy::Decision;
 use egress_session::{Alert, Fault, Faults, Record};
-use tokio::runtime::{Handle, RuntimeFlavor};
+use parking_lot::Mutex;
 
 use crate::alerts::{Alerts, Metrics};
 use crate::recorder::Recorder;
+
+const MAX_RELAYED: usize = 4096;
 
 pub(crate) struct Outputs {
     pub(crate) recorder: Recorder,
     pub(crate) alerts: Alerts,
     pub(crate) metrics: Metrics,
     pub(crate) faults: Faults,
+    /// Set at a hand-over. The daemon that serves then counts these decisions, and alerts on them.
+    pub(crate) for_the_successor: OnceLock<Mutex<Vec<Decision>>>,
 }
 
 impl Record for Outputs {
@@ -26,16 +31,12 @@ impl Record for Outputs {
         self.recorder.write_or_keep(event);
     }
 
-    fn with_reserve(&self, act: &mut dyn FnMut()) {
-        let act = || self.recorder.with_reserve(act);
-        // A request that spends the last of a budget gets here, and the other connections of its thread must go on.
-        let is_on_a_worker =
-            Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
-        if is_on_a_worker { tokio::task::block_in_place(act) } else { act() }
-    }
-
     fn count(&self, decision: &Decision) {
-        self.metrics.count(decision);
+        match self.for_the_successor.get().map(Mutex::lock) {
+            None => self.metrics.count(decision),
+            Some(mut waiting) if waiting.len() < MAX_RELAYED => waiting.push(decision.clone()),
+            Some(_) => {}
+        }
     }
 
     fn alert(&self, alert: Alert) {

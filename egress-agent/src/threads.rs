@@ -1,8 +1,7 @@
-//! The few threads that one user, or one sandbox, may keep busy at once. Whoever stalls them waits alone.
+//! The few threads that one sandbox's clients may keep busy with closing. Whoever stalls them waits alone.
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use tokio::sync::Semaphore;
 
 use crate::connection::Connection;
@@ -13,14 +12,6 @@ pub(crate) struct Threads(Arc<Semaphore>);
 impl Threads {
     pub(crate) fn new(most: usize) -> Self {
         Self(Arc::new(Semaphore::new(most)))
-    }
-
-    pub(crate) async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T> {
-        let permit = self.0.clone().acquire_owned().await?;
-        Ok(tokio::task::spawn_blocking(move || (work(), permit).0).await?)
     }
 
     /// Closing a socket closes every descriptor that a client has sent over it, read or not, and that can take

@@ -9,6 +9,7 @@
 //! `docs/audit-format.md` defines the stored format, which every later release must read.
 #![forbid(unsafe_code)]
 
+mod body;
 mod damage;
 mod describe;
 mod error;
@@ -29,6 +30,7 @@ mod rules;
 mod scan;
 mod verify;
 
+pub use body::Body;
 pub use damage::Damage;
 pub use error::Error;
 pub use event::{Actor, EVENTS, Event};

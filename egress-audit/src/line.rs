@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 
 /// No line is longer, its newline included.
 pub(crate) const MAX_LINE: usize = 1 << 20;
+/// The records that the log writes of itself, and signs.
+pub(crate) const SIGNED_EVENTS: [&str; 5] = ["file", "seal", "key", "repair", "retention"];
 /// A string takes at most this many bytes in a line, not counting its quotes and the mark of a cut.
 const MAX_STRING: usize = 2048;
 const SIGNED_PREFIX: &[u8] = b"egress-audit-1 record\n";
@@ -42,13 +44,23 @@ pub(crate) struct Time(pub(crate) Timestamp);
 
 /// Fills `line` with the record that follows `head`, without its newline.
 pub(crate) fn encode(line: &mut Vec<u8>, head: Head, time: Time, body: &impl Serialize) -> io::Result<()> {
+    join(line, head, time, &encode_body(body)?)
+}
+
+/// A JSON object with the fields of a record that do not depend on its place in the chain.
+pub(crate) fn encode_body(body: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(512);
+    body.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Ascii::default()))?;
+    Ok(bytes)
+}
+
+/// Like [`encode`], for a body that is encoded already.
+pub(crate) fn join(line: &mut Vec<u8>, head: Head, time: Time, body: &[u8]) -> io::Result<()> {
     line.clear();
     write!(line, r#"{{"v":1,"seq":{},"time":"{time}","prev":""#, head.seq.saturating_add(1))?;
     line.extend_from_slice(&hex_of(&head.hash));
-    line.push(b'"');
-    let brace = line.len();
-    body.serialize(&mut serde_json::Serializer::with_formatter(&mut *line, Ascii::default()))?;
-    line[brace] = b',';
+    line.extend_from_slice(b"\",");
+    line.extend_from_slice(body.strip_prefix(b"{").ok_or(io::ErrorKind::InvalidData)?);
     Ok(())
 }
 

@@ -49,6 +49,10 @@ pub struct Close {
 }
 
 impl Record {
+    pub fn parse(line: &str) -> Option<Record> {
+        Fields::parse(line.as_bytes()).map(|fields| Record::new(&fields))
+    }
+
     /// Every field, known or not.
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.line).unwrap_or_default()

@@ -7,15 +7,13 @@
 //! ```
 //!
 //! Every type is `repr(C)`, has no implicit padding and is valid for any bit pattern. Times are
-//! nanoseconds of `CLOCK_BOOTTIME`.
+//! nanoseconds of `CLOCK_BOOTTIME`. A new release keeps each map that it knows by name, so a change that moves a
+//! field must also rename every map that holds the type.
 #![no_std]
 #![forbid(unsafe_code)]
 
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 use core::sync::atomic::AtomicU64;
-
-/// Raised by any change that moves a field of a type here. A daemon adopts only maps of its own layout.
-pub const LAYOUT: u32 = 1;
 
 pub const MAX_SANDBOXES: usize = 1024;
 pub const MAX_AGENTS: usize = 2048;
@@ -158,8 +156,7 @@ pub struct Sandbox {
     pub denials_queued: AtomicU64,
     pub denials_read: AtomicU64,
     pub denials_merged: AtomicU64,
-    /// The sandbox's first process, by its number in the daemon's PID namespace. Only the daemon reads it.
-    pub init_pid: AtomicU64,
+    pub unused: AtomicU64,
     /// How much of [`ORIGIN_QUOTA`] it uses, for each protocol.
     pub tcp_origins: AtomicU64,
     pub udp_origins: AtomicU64,
@@ -393,8 +390,7 @@ mod tests {
     }
 
     #[test]
-    fn the_layout_number_goes_with_these_sizes_and_offsets() {
-        assert_eq!(LAYOUT, 1);
+    fn the_names_of_the_maps_go_with_these_sizes_and_offsets() {
         assert_layout!(Address, 16, { 0: 0 });
         assert_layout!(Endpoint, 20, { address: 0, port: 16, protocol: 18 });
         assert_layout!(Process, 20, { pid: 0, name: 4 });
@@ -402,7 +398,7 @@ mod tests {
         assert_layout!(Sandbox, 280, {
             id: 0, flags: 8, generation: 16, meter: 24, ports: 32, byte_limit: 64, call_limit: 72,
             call_ceiling: 80, over_limit: 88, flows_queued: 96, flows_read: 104, denials_queued: 112,
-            denials_read: 120, denials_merged: 128, init_pid: 136, tcp_origins: 144, udp_origins: 152,
+            denials_read: 120, denials_merged: 128, unused: 136, tcp_origins: 144, udp_origins: 152,
             reserved: 160
         });
         assert_layout!(Meter, 32, { bytes: 0, calls: 8, calls_ever: 16, cut: 24 });

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use egress_session::Session;
+use egress_system::write_behind::LaggingFile;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::check::issued::Issued;
 use crate::downstream::limit::ConnectionLimit;
+use crate::handed::Handed;
+use crate::handover::Handover;
 use crate::resolver::Resolver;
 use crate::resources::quotas::Quotas;
 use crate::shared::Shared;
@@ -25,6 +28,8 @@ pub struct Setup {
     pub steering: Arc<dyn Steering>,
     /// The folder that the sandbox sees.
     pub share: PathBuf,
+    /// Keeps the hashes of the tokens and cookies that servers have given it.
+    pub issued: Arc<LaggingFile>,
     /// What `--context` gave.
     pub context: BTreeMap<String, String>,
     /// What the sandbox's end waits for: listeners, and flows that still have bytes to send.
@@ -36,6 +41,7 @@ pub struct Setup {
 pub struct Gateway {
     pub resolver: Arc<Resolver>,
     pub tools: Arc<Tools>,
+    pub handover: Handover<Handed>,
     pub(crate) session: Arc<Session>,
     pub(crate) in_force: Arc<InForce>,
     pub(crate) shared: Arc<Shared>,
@@ -49,14 +55,15 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(Setup { shared, in_force, steering, share, context, tasks, ending }: Setup) -> Self {
+    pub fn new(Setup { shared, in_force, steering, share, issued, context, tasks, ending }: Setup) -> Self {
         let session = in_force.session.clone();
         Self {
             resolver: Resolver::new(session.clone(), shared.host.clone()).into(),
             tools: Tools::new(in_force.clone(), context).into(),
             connections: ConnectionLimit::new(),
             quotas: Quotas::new(&shared.pools).into(),
-            issued: Issued::open(share.with_file_name("issued.bin")).into(),
+            issued: Issued::open(issued).into(),
+            handover: Handover::default(),
             session,
             in_force,
             shared,
@@ -65,6 +72,12 @@ impl Gateway {
             tasks,
             ending,
         }
+    }
+
+    /// Starts a task that both the sandbox's end and a hand-over wait for.
+    pub(crate) fn spawn_held(&self, task: impl Future<Output: Send> + Send + 'static) {
+        let (hold, task) = (self.handover.hold(), Box::pin(task));
+        self.tasks.spawn(async move { drop((task.await, hold)) });
     }
 
     /// Comes between the connections or datagrams that a listener takes, so that neighbours get their turn.

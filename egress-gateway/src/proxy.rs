@@ -3,11 +3,13 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egress_policy::HostName;
 use egress_system::policy_file::{FileAccess, LoadedPolicy};
+use egress_system::sampled::Sampled;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -18,11 +20,13 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Proxy {
     settings: egress_policy::Proxy,
     files: FileAccess,
+    /// The header with the password, or why there is none.
+    login: Arc<Sampled<Option<Result<String, String>>>>,
 }
 
 impl Proxy {
     pub fn of(policy: &LoadedPolicy) -> Option<Self> {
-        Some(Self { settings: policy.proxy()?.clone(), files: policy.files.clone() })
+        Some(Self { settings: policy.proxy()?.clone(), files: policy.files.clone(), login: Arc::default() })
     }
 
     /// Whether a destination is dialled directly.
@@ -42,13 +46,18 @@ pub async fn tunnel(proxy: &Proxy, host: &str, port: u16) -> io::Result<TcpStrea
     })
 }
 
-async fn open(Proxy { settings: proxy, files }: &Proxy, host: &str, port: u16) -> io::Result<TcpStream> {
+async fn open(
+    Proxy { settings: proxy, files, login }: &Proxy,
+    host: &str,
+    port: u16,
+) -> io::Result<TcpStream> {
     if !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte)) {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the destination is not a host name"));
     }
     let target = authority(host, port);
-    let login =
-        proxy.credentials_file.as_deref().map(|file| login(files, file)).transpose()?.unwrap_or_default();
+    let read = || proxy.credentials_file.as_deref().map(|file| read_login(files, file));
+    let login = login.get(|| Some(read())).and_then(|login| (*login).clone());
+    let login = login.transpose().map_err(io::Error::other)?.unwrap_or_default();
     let mut stream = TcpStream::connect((proxy.host.as_str(), proxy.port)).await?;
     stream.set_nodelay(true)?;
     stream
@@ -64,12 +73,11 @@ async fn open(Proxy { settings: proxy, files }: &Proxy, host: &str, port: u16) -
     }
 }
 
-/// The file is read for each tunnel, so a changed password needs no reload.
-fn login(files: &FileAccess, file: &Path) -> io::Result<String> {
-    let pair = egress_system::secret_file::read(files, file)
-        .map_err(|error| io::Error::other(format!("{error:#}")))?;
+/// The file is read again while tunnels are opened, so a changed password needs no reload.
+fn read_login(files: &FileAccess, file: &Path) -> Result<String, String> {
+    let pair = egress_system::secret_file::read(files, file).map_err(|error| format!("{error:#}"))?;
     if !pair.contains(':') {
-        return Err(io::Error::other(format!("{} should hold user:password", file.display())));
+        return Err(format!("{} should hold user:password", file.display()));
     }
     Ok(format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(pair)))
 }
@@ -119,7 +127,7 @@ mod tests {
             credentials_file: Some(file.path().into()),
             bypass: Vec::new(),
         };
-        let proxy = Proxy { settings, files: FileAccess::default() };
+        let proxy = Proxy { settings, files: FileAccess::default(), login: Arc::default() };
         let client = async {
             let mut text = String::new();
             tunnel(&proxy, host, 22).await?.read_to_string(&mut text).await.map(|_| text)

@@ -39,6 +39,10 @@ impl Agent {
         &self.settings().users
     }
 
+    pub fn may_be_started_by(&self, uid: u32, name: &str) -> bool {
+        uid == 0 || self.users().iter().any(|listed| listed == name || *listed == uid.to_string())
+    }
+
     pub fn network(&self) -> Network {
         self.settings().network
     }

@@ -48,7 +48,7 @@ pub enum Limit {
 }
 
 /// Turns `calls_per_minute` into a ceiling on a call counter that only grows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MinuteWindow {
     /// Time and counter, at most one a second. The first is where the window starts.
     samples: VecDeque<(u64, u64)>,

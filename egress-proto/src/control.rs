@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! egress-run ─ Start ─▶ Plan, ─ Confine + pidfd ─▶ Ready, notices…, ─ Finish ─▶ notices…, Done
-//! egress     ─ Status, Rules, Reload, Freeze, Thaw, Grant, Forget, RotateKey ─▶ one reply
+//! egress     ─ Status, Rules, Reload, Freeze, Thaw, Grant, Forget, RotateKey, Upgrade ─▶ one reply
 //! ```
 //!
 //! A wrapper outlives upgrades of the daemon, so fields and variants are only ever added.
@@ -62,6 +62,7 @@ pub enum Request {
         why: Option<String>,
     },
     RotateKey,
+    Upgrade,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -107,4 +108,6 @@ pub enum Reply {
     /// The answer is no: an invalid policy or rule.
     Refused(String),
     Failed(String),
+    /// To a wrapper: another daemon has its sandbox now.
+    Reconnect,
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod control;
+mod fault;
 pub mod paths;
 mod plan;
 mod policy_file;
@@ -12,6 +13,7 @@ mod unix_flow;
 pub mod wording;
 
 pub use control::{READY, Reply, Request, RuleSources, Start};
+pub use fault::Fault;
 pub use plan::{Guard, Plan};
 pub use policy_file::{Accept, Owner, PolicyFile, Unaccepted};
 pub use status::{AgentStatus, RecentDenial, SandboxStatus, Status, TimedGrant};

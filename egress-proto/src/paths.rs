@@ -1,4 +1,4 @@
-//! The names of files that more than one program uses.
+//! The names of files and variables that more than one program uses.
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/egress";
 /// Where a sandbox finds what the daemon shares with it. This is on the file system that hides the
@@ -12,6 +12,8 @@ pub const SANDBOX_SOCKET: &str = "socket";
 pub const GATEWAY_ROOT: &str = "ca.pem";
 /// The name under which that root also shows in the folder of the system's bundle.
 pub const ROOT_BESIDE_BUNDLE: &str = "egress.pem";
+/// The variable that Node needs. Every sandbox that has the root has it.
+pub const NODES_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 /// The variables that the command was given for trust and credentials, as `NAME=VALUE` and a NUL each.
 pub const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
 

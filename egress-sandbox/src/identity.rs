@@ -6,11 +6,6 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgroups, setresgid, setresuid};
-use rustix::io::Errno;
-use rustix::thread::{
-    CapabilitiesSecureBits, CapabilitySet, CapabilitySets, remove_capability_from_bounding_set,
-    set_capabilities, set_capabilities_secure_bits,
-};
 
 pub(crate) struct Identity {
     pub(crate) uid: Uid,
@@ -92,29 +87,9 @@ impl Identity {
     }
 
     pub(crate) fn assume(&self) -> Result<()> {
-        // These need capabilities, so they come before the change of user.
-        forbid_gaining_capabilities().context("emptying the capability bounding set")?;
-        if let Some(groups) = &self.groups {
-            setgroups(groups).context("setting the user's groups")?;
-            setresgid(self.gid, self.gid, self.gid).context("setting the user's group")?;
-            setresuid(self.uid, self.uid, self.uid).context("becoming the user")?;
-        }
-        let none = CapabilitySet::empty();
-        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-            .context("dropping capabilities")?;
-        prctl::set_no_new_privs().context("setting no-new-privs")?;
+        let ids = self.groups.as_deref().map(|groups| (self.uid, self.gid, groups));
+        egress_system::user::drop_privileges(ids)?;
         // The command is the same user as init, and must not trace it or take its descriptors.
         prctl::set_dumpable(false).context("shielding the sandbox's first process")
     }
-}
-
-fn forbid_gaining_capabilities() -> rustix::io::Result<()> {
-    // By number until the kernel knows no more, so that capabilities newer than this program go too.
-    for number in 0..u64::BITS {
-        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
-            Err(Errno::INVAL) => break,
-            removed => removed?,
-        }
-    }
-    set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)
 }

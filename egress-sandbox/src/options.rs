@@ -79,7 +79,9 @@ impl Options {
         let policy = match &self.policy {
             Some(file) => {
                 let source = policy_file::read_file(file)?;
-                policy_file::parse(&source)?.agent(self.agent.as_deref())?.with_overrides(&overrides)?;
+                policy_file::parse(&source, &egress_content::scan::secret_kinds())?
+                    .agent(self.agent.as_deref())?
+                    .with_overrides(&overrides)?;
                 Some(source)
             }
             None => {

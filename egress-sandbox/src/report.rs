@@ -44,7 +44,7 @@ impl Report {
             }
             Reply::Denied(decision) => self.denial(&decision),
             // A sandbox that stands still without a word would look like a hang, so not even --quiet hides these.
-            Reply::Note(text) => say(text),
+            Reply::Note(text) => say(egress_audit::inert(&text)),
             _ => {}
         }
     }

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result};
 use egress_policy::Network;
-use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
-
-use crate::sys;
+use egress_system::seccomp::{
+    self, ALLOW, ARCH, NATIVE_ARCH, NUMBER, argument, load, refuse, statement, when,
+};
+use libc::{BPF_JGE, BPF_JMP, BPF_K, sock_filter};
 
 /// One calling convention's numbers for the calls that matter.
 struct Convention {
@@ -17,7 +18,7 @@ struct Convention {
 }
 
 const NATIVE: Convention = Convention {
-    audit_arch: if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else { 0xc000_003e },
+    audit_arch: NATIVE_ARCH,
     sockets: [libc::SYS_socket, libc::SYS_socketpair],
     ioctl: libc::SYS_ioctl,
     setsockopt: libc::SYS_setsockopt,
@@ -51,8 +52,6 @@ const JOINS: [(i32, &[i32]); 2] = [
     (libc::IPPROTO_IPV6, &[libc::IPV6_ADD_MEMBERSHIP, libc::MCAST_JOIN_GROUP, libc::MCAST_JOIN_SOURCE_GROUP]),
 ];
 const X32_BIT: u32 = 0x4000_0000;
-const NUMBER: u32 = 0;
-const ARCH: u32 = 4;
 
 pub(crate) fn install(network: Network) -> Result<()> {
     let mut filter = vec![load(ARCH)];
@@ -60,19 +59,18 @@ pub(crate) fn install(network: Network) -> Result<()> {
         filter.extend(when(convention.audit_arch, &convention.rules(network)));
     }
     filter.push(refuse(libc::ENOSYS));
-    sys::install_filter(&filter).context("installing the seccomp filter")
+    seccomp::install(&filter).context("installing the seccomp filter")
 }
 
 impl Convention {
     fn rules(&self, network: Network) -> Vec<sock_filter> {
-        let allow = statement(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW);
         let mut family = vec![load(argument(0))];
-        family.extend(FAMILIES.iter().flat_map(|known| when(*known as u32, &[allow])));
+        family.extend(FAMILIES.iter().flat_map(|known| when(*known as u32, &[ALLOW])));
         family.push(refuse(libc::EAFNOSUPPORT));
         let mut request = vec![load(argument(1))];
         let typing = [libc::TIOCSTI, libc::TIOCLINUX];
         request.extend(typing.iter().flat_map(|typing| when(*typing as u32, &[refuse(libc::EPERM)])));
-        request.push(allow);
+        request.push(ALLOW);
 
         let x32 = sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGE | BPF_K, X32_BIT) };
         let mut rules = vec![load(NUMBER), x32, refuse(libc::ENOSYS)];
@@ -83,36 +81,14 @@ impl Convention {
             for (number, joins) in JOINS {
                 let mut option = vec![load(argument(2))];
                 option.extend(joins.iter().flat_map(|join| when(*join as u32, &[refuse(libc::EPERM)])));
-                option.push(allow);
+                option.push(ALLOW);
                 level.extend(when(number as u32, &option));
             }
-            level.push(allow);
+            level.push(ALLOW);
             rules.extend(when(self.setsockopt as u32, &level));
         }
         rules.extend(self.absent.iter().flat_map(|call| when(*call as u32, &[refuse(libc::ENOSYS)])));
-        rules.push(allow);
+        rules.push(ALLOW);
         rules
     }
-}
-
-/// Runs `body`, which must end in a verdict, if the loaded word is `value`.
-fn when(value: u32, body: &[sock_filter]) -> Vec<sock_filter> {
-    [&[sock_filter { jf: body.len() as u8, ..statement(BPF_JMP | BPF_JEQ | BPF_K, value) }], body].concat()
-}
-
-/// The low word, which is all that the kernel reads of these arguments.
-fn argument(index: u32) -> u32 {
-    16 + 8 * index
-}
-
-fn load(offset: u32) -> sock_filter {
-    statement(BPF_LD | BPF_W | BPF_ABS, offset)
-}
-
-fn refuse(errno: i32) -> sock_filter {
-    statement(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32)
-}
-
-fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }

@@ -23,6 +23,7 @@ use crate::{descriptors, notify, sys, unix_relay};
 
 /// Longer than the daemon gives a finished sandbox's last bytes to leave.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
+const LOST: &str = "lost the daemon; the wall holds, and look-ups and gateway flows fail until it is back";
 
 /// Every signal that can be held, read as messages.
 pub(crate) struct Signals {
@@ -272,12 +273,16 @@ impl<'a> Supervisor<'a> {
     fn hear_daemon(&mut self) {
         match self.daemon.client().map(Client::receive) {
             Some(Ok(Reply::Paused(paused))) => self.set_paused(paused),
+            Some(Ok(Reply::Reconnect)) => {
+                self.daemon.lose();
+                if !self.daemon.reconnect(false) {
+                    self.report.note(LOST);
+                }
+            }
             Some(Ok(reply)) => self.report.take(reply),
             Some(Err(error)) if error.kind() != std::io::ErrorKind::InvalidData => {
                 self.daemon.lose();
-                self.report.note(
-                    "lost the daemon; the wall holds, and look-ups and gateway flows fail until it is back",
-                );
+                self.report.note(LOST);
             }
             _ => {}
         }
@@ -291,10 +296,10 @@ impl<'a> Supervisor<'a> {
         if let Some(relay) = self.services.unix_relay.take() {
             relay.finish();
         }
-        let mut done = false;
-        for _ in 0..3 {
-            if !done
-                && self.daemon.reconnect(true)
+        let (mut done, mut attempts) = (false, 3);
+        while !done && attempts > 0 {
+            attempts -= 1;
+            if self.daemon.reconnect(true)
                 && let Some(client) = self.daemon.client()
             {
                 let _ = client.stream().set_read_timeout(Some(FINISH_TIMEOUT));
@@ -302,6 +307,7 @@ impl<'a> Supervisor<'a> {
                 // To the very end, which is when a daemon that was started on demand has left.
                 while let Ok(reply) = client.receive() {
                     done |= matches!(reply, Reply::Done(_));
+                    attempts += usize::from(matches!(reply, Reply::Reconnect));
                     self.report.take(reply);
                 }
                 self.daemon.lose();

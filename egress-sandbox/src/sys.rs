@@ -140,17 +140,6 @@ pub(crate) fn make_read_only(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn install_filter(filter: &[libc::sock_filter]) -> io::Result<()> {
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
-    // Without this flag, older kernels slow the process down with a mitigation that it would not have unwrapped.
-    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    // SAFETY: the kernel only reads the program, which is as long as it says.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
-    })?;
-    Ok(())
-}
-
 /// The kernel's Landlock version; zero if it has none. The `landlock` crate tells it only after restricting.
 pub fn landlock_version() -> i64 {
     // SAFETY: with this flag the kernel reads no memory.

@@ -41,6 +41,8 @@ pub struct Account {
 pub trait LedgerStore: Send + Sync {
     /// Asks for the ledger only in its turn, so that of two saves that race, the later ledger stays.
     fn save(&self, current: &dyn Fn() -> Ledger) -> Result<()>;
+    /// Has another thread call [`Account::save`] now, as no stop may wait for a disk.
+    fn save_soon(&self);
 }
 
 /// A running sandbox, as its account sees it.
@@ -96,6 +98,11 @@ impl Account {
         self.ledger.lock().grant(grant, self.services.clock.time());
     }
 
+    /// For a daemon that has handed over, and follows the grants that its successor makes.
+    pub fn replace_grants(&self, grants: Vec<TimedGrant>) {
+        self.ledger.lock().grants = grants;
+    }
+
     /// Dates each grant that has ended so far back that no step of the clock reopens it. Says whether any had.
     pub fn retire_grants(&self) -> bool {
         let (mut ledger, time) = (self.ledger.lock(), self.services.clock.time());
@@ -141,7 +148,7 @@ impl Account {
         let is_in_force = |ledger: &Ledger| {
             ledger.stop.as_ref().is_some_and(|old| old.action == action || action != OnExceed::Freeze)
         };
-        // Requests that spend the last of a budget together do not all wait for the first one's disk.
+        // Requests that spend the last of a budget together do not all wait for the first one.
         if limit.is_some() && is_in_force(&self.ledger.lock()) {
             return false;
         }
@@ -151,25 +158,22 @@ impl Account {
         }
         // First, because pausing a process does not stop what it has queued.
         self.meter.cut.store(1, SeqCst);
-        // Before the log and the ledger are written, which a hung disk holds up.
         members.iter().filter(|_| stop.pauses()).for_each(|member| member.pause(true));
         ledger.stop = Some(stop);
         drop(ledger);
 
         let spending = self.spending(limit, limit.is_some());
         let record = &self.services.record;
-        record.with_reserve(&mut || {
-            record.write_or_keep(Event::Freeze {
-                agent: self.name.clone(),
-                action: action.to_string(),
-                limit: limit.map(|(limit, _)| limit.key().into()),
-                used: limit.map(|_| spending.used),
-                allowed: limit.map(|_| spending.allowed),
-                by: by.clone(),
-                why: why.clone(),
-            });
-            let _ = self.save();
+        record.write_or_keep(Event::Freeze {
+            agent: self.name.clone(),
+            action: action.to_string(),
+            limit: limit.map(|(limit, _)| limit.key().into()),
+            used: limit.map(|_| spending.used),
+            allowed: limit.map(|_| spending.allowed),
+            by: by.clone(),
+            why: why.clone(),
         });
+        self.store.save_soon();
         self.members().iter().for_each(|member| self.bring_in_line(&**member));
         record.alert(Alert::Freeze { spending, action, by: by.map(|by| by.user), why });
         true
@@ -186,7 +190,7 @@ impl Account {
         ledger.stop = None;
         self.meter.cut.store(0, SeqCst);
         drop((ledger, transition));
-        let _ = self.save();
+        self.store.save_soon();
         self.members().iter().for_each(|member| self.bring_in_line(&**member));
         record.alert(Alert::Thaw { agent, by: by.map(|by| by.user), why });
         Ok(())
@@ -228,6 +232,15 @@ impl Account {
         });
         drop(ledger);
         stop.into_iter().for_each(|stop| member.end_flows(stop.reason()));
+    }
+
+    /// The calls of the last minute, for the next daemon.
+    pub fn minute_window(&self) -> MinuteWindow {
+        self.minute.lock().0.clone()
+    }
+
+    pub fn restore_minute_window(&self, window: MinuteWindow) {
+        self.minute.lock().0 = window;
     }
 
     /// How high the count of calls may go for now, and in how many seconds that rises.

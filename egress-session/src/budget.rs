@@ -151,6 +151,14 @@ impl Budget {
     }
 
     fn exceed(&self, limit: Limit) -> Reason {
+        if self.scope.is_handed_over() {
+            // As the kernel does, so that the daemon which has the ledger stops the agent. That one counts hosts itself.
+            let cause = if limit == Limit::Calls { cause::CALLS } else { cause::BYTES };
+            if limit != Limit::Hosts && self.scope.owns_slot() {
+                self.scope.slot().over_limit.store(cause.into(), SeqCst);
+            }
+            return Reason::BudgetExceeded;
+        }
         self.warn();
         let action = self.scope.rules().agent.budget().on_exceed;
         self.account.stop(action, Some((limit, self.hard_limit(limit))), None, None);

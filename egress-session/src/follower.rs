@@ -8,10 +8,10 @@ use egress_proto::Reply;
 use parking_lot::Mutex;
 
 use crate::account::Member;
-use crate::fault::Fault;
 use crate::flows::Flows;
 use crate::notices::Notices;
 use crate::scope::Scope;
+use egress_proto::Fault;
 
 pub(crate) struct Follower {
     pub(crate) scope: Arc<Scope>,

@@ -66,9 +66,17 @@ pub struct Opened {
     /// Who connected, if it came in through the gateway.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<u32>,
+    /// The bytes that it had sent and received when it was handed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) handed_over: Option<(u64, u64)>,
 }
 
 impl Opened {
+    /// Tells the flows of one sandbox apart.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
     pub(crate) fn of(attempt: &Decision, host: Option<HostName>, check: Check, began: u64) -> Self {
         Self {
             key: 0,
@@ -84,6 +92,7 @@ impl Opened {
             direct: None,
             unix: None,
             user: None,
+            handed_over: None,
         }
     }
 

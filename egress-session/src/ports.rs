@@ -12,7 +12,7 @@ use egress_policy::{Agent, Decision, HostName};
 use jiff::Timestamp;
 
 use crate::alert::Alert;
-use crate::fault::Fault;
+use egress_proto::Fault;
 
 /// What all sessions and accounts share.
 #[derive(Clone)]
@@ -39,12 +39,11 @@ pub trait Wall: Send + Sync {
 
 /// The audit log, the alerts and the metrics.
 pub trait Record: Send + Sync {
-    /// Records something that is about to happen, and must not if this fails. Returns its `seq`.
+    /// Records something that is about to happen, and must not if this fails. Returns the number by which
+    /// a `close` record names it.
     fn write(&self, event: &Event) -> io::Result<u64>;
     /// Records something that has happened, now or as soon as there is room.
     fn write_or_keep(&self, event: Event);
-    /// Lets `act` write even on a full disk, and wait for that disk.
-    fn with_reserve(&self, act: &mut dyn FnMut());
     fn count(&self, decision: &Decision);
     fn alert(&self, alert: Alert);
     fn fault(&self, fault: Fault);

@@ -1,6 +1,7 @@
 //! What every part of a session is given: whose it is, the rules in force, and the ports.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use egress_common::{GrantKey, Sandbox, UNKNOWN_USER};
@@ -27,6 +28,8 @@ pub(crate) struct Scope {
     pub(crate) services: Services,
     pub(crate) wall: Arc<dyn Wall>,
     rules: RwLock<Arc<Rules>>,
+    /// Set once another daemon has the sandbox, and with it the wall's entries and the ledger.
+    handed_over: AtomicBool,
 }
 
 impl Scope {
@@ -36,7 +39,7 @@ impl Scope {
         wall: Arc<dyn Wall>,
         rules: Arc<Rules>,
     ) -> Self {
-        Self { identity, services, wall, rules: rules.into() }
+        Self { identity, services, wall, rules: rules.into(), handed_over: false.into() }
     }
 
     pub(crate) fn rules(&self) -> Arc<Rules> {
@@ -45,6 +48,14 @@ impl Scope {
 
     pub(crate) fn replace_rules(&self, rules: Arc<Rules>) {
         std::mem::replace(&mut *self.rules.write(), rules).retire();
+    }
+
+    pub(crate) fn hand_over(&self) {
+        self.handed_over.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_handed_over(&self) -> bool {
+        self.handed_over.load(SeqCst)
     }
 
     pub(crate) fn slot(&self) -> &Sandbox {

@@ -1,6 +1,6 @@
 //! Puts a session's parts together, and does what takes more than one of them: opening flows, and changing rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -208,8 +208,9 @@ impl Session {
         written
     }
 
-    /// Restores the claims and flows of the last daemon's journal. `held` is what that daemon left in the wall.
-    pub fn adopt(&self, held: Vec<GrantKey>) {
+    /// Restores the claims and flows of the last daemon's journal. `held` is what that daemon left in the wall, and
+    /// `handed_over` has the keys of the flows that will be resumed.
+    pub fn adopt(&self, held: Vec<GrantKey>, handed_over: &BTreeSet<u64>) {
         let (mut claims, mut flows) = (Vec::new(), BTreeMap::new());
         for entry in self.journal.read() {
             match entry {
@@ -219,21 +220,45 @@ impl Session {
             }
         }
         self.addresses.adopt(claims, held, |ip| flows.values().any(|flow| flow.ip == ip));
+        flows.retain(|key, _| !handed_over.contains(key));
         flows.into_values().for_each(|flow| self.flows.adopt(flow));
     }
 
+    /// Goes on with a flow that the last daemon admitted and handed over, if the rules in force still allow it.
+    pub fn resume(&self, opened: Opened) -> Flow {
+        let admitted = Admitted { seq: opened.seq.unwrap_or_default() };
+        let live = self.flows.resume(opened);
+        self.review(&live);
+        Flow::listed(self.flows.clone(), live, admitted)
+    }
+
+    /// From now on another daemon has the sandbox. This one keeps its inspected connections, whose requests it
+    /// still judges, pays for and records. Call [`Session::review_flows`] in place of [`Session::apply_rules`].
+    pub fn hand_over(&self) {
+        self.scope.hand_over();
+        self.addresses.hand_over();
+        self.flows.forget_direct();
+    }
+
+    /// Ends each flow that a stop, the rules or the sandbox's end no longer allows.
+    pub fn review_flows(&self) {
+        self.flows.all().iter().for_each(|live| self.review(live));
+    }
+
     /// From now on its processes and flows follow the agent's stops and thaws.
-    pub fn follow_account(&self) -> Result<()> {
+    pub fn follow_account(&self) {
         let account = &self.budget.account;
         account.join(&(self.follower.clone() as Arc<dyn Member>));
         let ledger = account.ledger.lock();
         if ledger.stop.is_none() {
             // The last daemon may have died in the middle of a thaw.
-            return self.scope.wall.pause(false);
+            if self.scope.wall.pause(false).is_err() {
+                self.follower.pause(false);
+            }
+            return;
         }
         drop(ledger);
         account.bring_in_line(&*self.follower);
-        Ok(())
     }
 
     /// Why its processes are not paused or running as they should be.
@@ -274,6 +299,14 @@ impl Session {
             Ok(()) => {}
         }
         live
+    }
+
+    fn review(&self, live: &Live) {
+        match self.budget.check_not_stopped() {
+            _ if !self.scope.owns_slot() => self.flows.end(live, Reason::Revoked),
+            Err(reason) => self.flows.end(live, reason),
+            Ok(()) => self.end_if_revoked(live),
+        }
     }
 
     fn end_if_revoked(&self, live: &Live) {

@@ -133,6 +133,21 @@ impl Verdicts {
         due.into_iter().for_each(|decision| self.publish(decision));
     }
 
+    /// Counts, and tells people of, a decision that a daemon which has handed over has paid for and recorded.
+    pub fn take_relayed(&self, decision: Decision) {
+        let record = &self.scope.services.record;
+        record.count(&decision);
+        if decision.decision != Outcome::Deny {
+            // Too late to refuse this one; the agent is stopped instead.
+            let _ = self.budget.spend_host(&decision);
+        } else if !decision.quiet {
+            record.alert(Alert::Deny(decision.clone()));
+        }
+        if decision.decision != Outcome::Allow && !decision.quiet {
+            self.tell(decision);
+        }
+    }
+
     /// For a flow that the kernel has paid for and let out. If the log is full, the record `may_wait` in memory.
     pub(crate) fn record_direct(&self, attempt: Decision, may_wait: bool) -> Option<u64> {
         let record = &self.scope.services.record;

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::process::mounts;
+use crate::process::{field, mounts};
 
 /// A path below the root of the cgroup2 tree, wherever that is mounted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ impl Cgroup {
         found
     }
 
-    pub(crate) fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         self.path().is_ok_and(|path| path.is_dir())
     }
 
@@ -104,6 +104,20 @@ impl Cgroup {
         self.write("cgroup.freeze", if frozen { "1" } else { "0" })
     }
 
+    pub fn is_frozen(&self) -> Result<bool> {
+        Ok(self.read("cgroup.freeze")?.trim() == "1")
+    }
+
+    /// The first process of the outermost PID namespace that has one in it.
+    pub fn init_pid(&self) -> Option<u32> {
+        let depth = |pid: &str| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+            let numbers: Vec<_> = field(&status, "NSpid")?.split_whitespace().collect();
+            matches!(numbers[..], [_, .., "1"]).then_some((numbers.len(), pid.parse().ok()?))
+        };
+        self.read("cgroup.procs").ok()?.lines().filter_map(depth).min().map(|(_, pid)| pid)
+    }
+
     pub fn kill(&self) -> Result<()> {
         self.write("cgroup.kill", "1")
     }
@@ -114,6 +128,16 @@ impl Cgroup {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => removed.with_context(|| format!("removing {self}")),
         }
+    }
+
+    pub(crate) fn remove_children(&self) -> Result<()> {
+        let entries = fs::read_dir(self.path()?)?.flatten();
+        let mut children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        children.try_for_each(|child| self.child(child.file_name()).remove())
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        fs::read_to_string(self.path()?.join(file)).with_context(|| format!("reading {file} of {self}"))
     }
 
     fn write(&self, file: &str, value: &str) -> Result<()> {

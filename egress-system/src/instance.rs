@@ -47,6 +47,20 @@ impl Instance {
         self.state_dir.join("sandboxes")
     }
 
+    pub fn sandbox(&self, session: &str) -> PathBuf {
+        self.sandboxes().join(session)
+    }
+
+    /// The folder that the sandbox sees.
+    pub fn share(&self, session: &str) -> PathBuf {
+        self.sandbox(session).join("share")
+    }
+
+    /// Where the daemon keeps what the next one needs to know of the sandbox.
+    pub fn notes(&self, session: &str) -> PathBuf {
+        self.sandbox(session).join("daemon")
+    }
+
     pub fn usage(&self) -> PathBuf {
         self.state_dir.join("usage")
     }

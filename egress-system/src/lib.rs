@@ -3,19 +3,25 @@
 #![deny(unsafe_code)]
 
 pub mod cgroup;
+pub mod channel;
 pub mod clock;
 pub mod diag;
 pub mod files;
 pub mod heap;
 pub mod instance;
 pub mod limits;
+pub mod loopback;
 pub mod netlink;
 pub mod pem;
 pub mod policy_file;
 pub mod process;
+pub mod record_queue;
 pub mod sampled;
+pub mod seccomp;
 pub mod secret_file;
 pub mod socket;
 pub mod syn;
 pub mod user;
+pub mod vital;
 pub mod wall;
+pub mod write_behind;

@@ -1,5 +1,7 @@
 //! Picks the certificates out of a PEM file, which may also hold comments and private keys.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 /// OpenSSL writes the second label for a root that has trust settings.
 const LABELS: [&str; 2] = ["CERTIFICATE", "TRUSTED CERTIFICATE"];
 
@@ -12,4 +14,16 @@ pub fn certificates(file: &[u8]) -> Vec<String> {
         Some(format!("-----BEGIN {label}-----{body}-----END {label}-----\n"))
     };
     text.split("-----BEGIN ").skip(1).filter_map(block).collect()
+}
+
+pub fn encode(der: &[u8]) -> String {
+    let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+/// The DER of a block that [`certificates`] gave, unless it has trust settings.
+pub fn decode(block: &str) -> Option<Vec<u8>> {
+    let body =
+        block.strip_prefix("-----BEGIN CERTIFICATE-----")?.strip_suffix("-----END CERTIFICATE-----\n")?;
+    BASE64_STANDARD.decode(String::from_iter(body.split_whitespace())).ok()
 }

@@ -113,11 +113,14 @@ pub fn receive(socket: impl AsFd, buffer: &mut [u8], descriptors: &mut Vec<Owned
     Ok(Received { length: message.bytes, sender, pid })
 }
 
-/// A copy of the first socket that systemd has passed to this process, if it has passed any.
-pub fn from_systemd() -> io::Result<Option<OwnedFd>> {
-    // SAFETY: `listen_fds` has found the inherited descriptor open, and nothing owns it, so nothing closes it.
-    let copy = |number| unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned();
-    sd_notify::listen_fds()?.next().map(copy).transpose()
+/// The descriptors that systemd has passed to this process, with their names.
+///
+/// # Safety
+/// It may be called only once.
+pub unsafe fn from_systemd() -> io::Result<Vec<(OwnedFd, String)>> {
+    // SAFETY: systemd has left these open for this process, and nothing else in it owns them.
+    let own = |(number, name)| (unsafe { OwnedFd::from_raw_fd(number) }, name);
+    Ok(sd_notify::listen_fds_with_names()?.map(own).collect())
 }
 
 /// Listens at `path`, in place of a dead daemon's socket. Anyone who can reach it may connect; what they

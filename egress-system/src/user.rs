@@ -1,8 +1,41 @@
-//! Users' names, and lending one thread a user's rights, so that the kernel judges what it may open.
+//! Users' names, giving up root, and lending one thread a user's rights, so that the kernel judges what it may open.
 
 use std::io;
 
-use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use anyhow::{Context, Result};
+use nix::unistd::{self, setgroups, setresgid, setresuid};
+use rustix::io::Errno;
+use rustix::thread::{
+    CapabilitiesSecureBits, CapabilitySet, CapabilitySets, Gid, Uid, remove_capability_from_bounding_set,
+    set_capabilities, set_capabilities_secure_bits, set_thread_groups, set_thread_res_gid,
+    set_thread_res_uid,
+};
+
+/// Gives up every capability for good, and takes this uid, gid and these groups if there are any.
+pub fn drop_privileges(ids: Option<(unistd::Uid, unistd::Gid, &[unistd::Gid])>) -> Result<()> {
+    // These need capabilities, so they come before the change of user.
+    forbid_gaining_capabilities().context("emptying the capability bounding set")?;
+    if let Some((uid, gid, groups)) = ids {
+        setgroups(groups).context("setting the user's groups")?;
+        setresgid(gid, gid, gid).context("setting the user's group")?;
+        setresuid(uid, uid, uid).context("becoming the user")?;
+    }
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .context("dropping capabilities")?;
+    nix::sys::prctl::set_no_new_privs().context("setting no-new-privs")
+}
+
+fn forbid_gaining_capabilities() -> rustix::io::Result<()> {
+    // By number until the kernel knows no more, so that capabilities newer than this program go too.
+    for number in 0..u64::BITS {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+            Err(Errno::INVAL) => break,
+            removed => removed?,
+        }
+    }
+    set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)
+}
 
 /// Runs `work` on a thread that has these ids and no effective capability, and that ends with it.
 pub(crate) fn as_user<T: Send>(

@@ -6,16 +6,18 @@ mod usage_file;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use egress_common::Meter;
 use egress_policy::OnExceed;
 use egress_proto::RecentDenial;
-use egress_session::{Account, Fault, Faults, Services};
+use egress_session::{Account, Fault, Faults, Ledger, Services};
 use egress_system::instance::Instance;
 use parking_lot::Mutex;
 
+use crate::helper::Helper;
 use recovery::Recovered;
 use usage_file::UsageFile;
 
@@ -27,6 +29,9 @@ pub(crate) struct Accounts {
     meters: &'static [Meter],
     services: Services,
     faults: Faults,
+    helper: Arc<Helper>,
+    /// Has the disk thread save at once.
+    save_now: SyncSender<()>,
     open: Mutex<BTreeMap<String, Open>>,
     /// Held while an account's files are read, which must not hold up the use of one that is open.
     opening: Mutex<()>,
@@ -47,8 +52,19 @@ impl Accounts {
         meters: &'static [Meter],
         services: Services,
         faults: Faults,
+        helper: Arc<Helper>,
+        save_now: SyncSender<()>,
     ) -> Self {
-        Self { instance, meters, services, faults, open: Mutex::default(), opening: Mutex::default() }
+        Self {
+            instance,
+            meters,
+            services,
+            faults,
+            helper,
+            save_now,
+            open: Mutex::default(),
+            opening: Mutex::default(),
+        }
     }
 
     pub(crate) fn get(&self, name: &str) -> Result<Arc<Account>> {
@@ -101,6 +117,15 @@ impl Accounts {
         });
     }
 
+    /// For a daemon that has handed over: takes up the grants that its successor has saved.
+    pub(crate) fn follow_grants(&self) {
+        for account in self.all() {
+            let stored = std::fs::read(self.instance.usage_file(&account.name))
+                .and_then(|stored| Ledger::parse(&stored));
+            account.replace_grants(stored.map(|ledger| ledger.grants).unwrap_or_default());
+        }
+    }
+
     fn load(&self, name: &str, adopted: Option<usize>) -> Result<Open> {
         let taken: BTreeSet<usize> = self.open.lock().values().map(|open| open.meter).collect();
         let free = || (0..self.meters.len()).find(|index| !taken.contains(index));
@@ -108,7 +133,7 @@ impl Accounts {
         let meter = self.meters.get(index).context("no such meter")?;
         let (path, cut) = (self.instance.usage_file(name), adopted.is_some() && meter.cut.load(SeqCst) != 0);
         let Recovered { ledger, damage, must_freeze } =
-            recovery::open(&self.instance, name, cut, self.services.clock.now())
+            recovery::open(&self.instance, &self.helper, name, cut, self.services.clock.now())
                 .with_context(|| format!("reading {}", path.display()))?;
         if adopted.is_none() {
             meter.calls.store(ledger.calls, SeqCst);
@@ -122,6 +147,8 @@ impl Accounts {
             self.instance.clone(),
             name,
             self.faults.clone(),
+            self.helper.clone(),
+            self.save_now.clone(),
             is_whole.then(|| ledger.clone()),
         ));
         let thaw_command = self.instance.command(&format!("thaw {name}"));

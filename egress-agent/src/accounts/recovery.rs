@@ -1,16 +1,18 @@
 //! Opens an agent's ledger so that no damage reads as "nothing was frozen". A stop is known from four
 //! places: the usage file, an empty file in `stopped/`, the kernel's meter and the log.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
-use egress_audit::{Actor, Filter, Record};
+use egress_audit::{Actor, Record};
 use egress_policy::{Action, Limit, OnExceed, Outcome};
 use egress_proto::TimedGrant;
 use egress_session::{DAY, Ledger, Stop};
 use egress_system::instance::Instance;
 use jiff::Timestamp;
 use serde::Deserialize;
+
+use crate::helper::Helper;
 
 pub(super) struct Recovered {
     pub(super) ledger: Ledger,
@@ -31,17 +33,23 @@ struct Freeze {
 }
 
 /// `cut` is what the kernel says of the agent. An error is this process's own, and says nothing of the file.
-pub(super) fn open(instance: &Instance, agent: &str, cut: bool, now: u64) -> io::Result<Recovered> {
+pub(super) fn open(
+    instance: &Instance,
+    helper: &Helper,
+    agent: &str,
+    cut: bool,
+    now: u64,
+) -> io::Result<Recovered> {
     let file = instance.usage_file(agent);
     let stopped = cut || instance.stop_mark(agent).exists();
     let (ledger, damage, must_stop) = match fs::read(&file).and_then(|stored| Ledger::parse(&stored)) {
         Ok(ledger) if ledger.stop.is_some() || !stopped => (ledger, None, false),
         Ok(mut ledger) => {
-            ledger.stop = from_log(instance, agent, now).stop;
+            ledger.stop = from_log(helper, agent, now)?.stop;
             (ledger, Some("lacked the agent's freeze".into()), true)
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let ledger = from_log(instance, agent, now);
+            let ledger = from_log(helper, agent, now)?;
             let had_any = stopped || ledger != Ledger::new(now);
             (ledger, had_any.then(|| "was missing".into()), stopped)
         }
@@ -51,7 +59,7 @@ pub(super) fn open(instance: &Instance, agent: &str, cut: bool, now: u64) -> io:
         Err(error) => {
             // If this fails, the next save takes its place.
             let _ = fs::copy(&file, file.with_added_extension("damaged"));
-            (from_log(instance, agent, now), Some(format!("was damaged ({error})")), true)
+            (from_log(helper, agent, now)?, Some(format!("was damaged ({error})")), true)
         }
     };
     let (damage, must_freeze) =
@@ -60,18 +68,11 @@ pub(super) fn open(instance: &Instance, agent: &str, cut: bool, now: u64) -> io:
 }
 
 /// The ledger as far as the log can tell it.
-fn from_log(instance: &Instance, agent: &str, now: u64) -> Ledger {
-    let read = |events: &[&str], since| {
-        let events = events.iter().map(|event| event.to_string()).collect();
-        let filter = Filter { agent: Some(agent.into()), events, since, ..Filter::default() };
-        egress_audit::records(&instance.state_dir, &filter).into_iter().flatten().flatten()
-    };
-    let mut ledger = Ledger::new(now);
-    read(&["freeze", "thaw", "grant"], None).for_each(|record| follow_change(&mut ledger, &record));
-    let today = UNIX_EPOCH + Duration::from_secs(now / DAY * DAY);
-    read(&[], Some(today)).for_each(|record| follow_usage(&mut ledger, &record));
+fn from_log(helper: &Helper, agent: &str, now: u64) -> io::Result<Ledger> {
+    let changed = helper.fold_history(agent, false, Ledger::new(now), follow_change)?;
+    let mut ledger = helper.fold_history(agent, true, changed, follow_usage)?;
     ledger.grants.retain(|grant| grant.until.as_second().unsigned_abs() > now);
-    ledger
+    Ok(ledger)
 }
 
 fn follow_change(ledger: &mut Ledger, record: &Record) {

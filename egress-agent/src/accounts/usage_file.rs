@@ -1,27 +1,49 @@
 //! Saves one agent's ledger in `usage/`, and marks its stop in `stopped/`.
 
 use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::SyncSender;
 
 use anyhow::{Context, Result};
 use egress_session::{Fault, Faults, Ledger, LedgerStore};
-use egress_system::files::{make_folder, remove_file, replace_file_durably};
+use egress_system::files::{remove_file, replace_file_durably};
 use egress_system::instance::Instance;
 use parking_lot::Mutex;
+
+use crate::helper::Helper;
 
 pub(super) struct UsageFile {
     instance: Instance,
     agent: String,
     faults: Faults,
+    helper: Arc<Helper>,
+    save_now: SyncSender<()>,
     /// What the file holds. `None` until this daemon has written it, unless it was found whole.
     saved: Mutex<Option<Ledger>>,
     fails: AtomicBool,
 }
 
 impl UsageFile {
-    pub(super) fn new(instance: Instance, agent: &str, faults: Faults, saved: Option<Ledger>) -> Self {
-        Self { instance, agent: agent.into(), faults, saved: saved.into(), fails: false.into() }
+    pub(super) fn new(
+        instance: Instance,
+        agent: &str,
+        faults: Faults,
+        helper: Arc<Helper>,
+        save_now: SyncSender<()>,
+        saved: Option<Ledger>,
+    ) -> Self {
+        Self {
+            instance,
+            agent: agent.into(),
+            faults,
+            helper,
+            save_now,
+            saved: saved.into(),
+            fails: false.into(),
+        }
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -40,19 +62,30 @@ impl UsageFile {
     fn write(&self, ledger: &Ledger) -> Result<()> {
         // Each is tried whatever becomes of the other, since either is enough to keep an agent stopped.
         let marked = mark(&self.instance.stop_mark(&self.agent), ledger.stop.is_some());
-        if !self.instance.usage().exists() {
-            make_folder(&self.instance.usage(), 0o700)?;
-        }
         replace_file_durably(&self.instance.usage_file(&self.agent), &serde_json::to_vec(ledger)?).and(marked)
     }
 }
 
 impl LedgerStore for UsageFile {
+    fn save_soon(&self) {
+        let _ = self.save_now.try_send(());
+    }
+
     /// Reports the first failure of a run of them. Each tick tries again.
     fn save(&self, current: &dyn Fn() -> Ledger) -> Result<()> {
         let mut saved = self.saved.lock();
         let ledger = current();
-        let written = if saved.as_ref() == Some(&ledger) { Ok(()) } else { self.write(&ledger) };
+        let mut written = if saved.as_ref() == Some(&ledger) { Ok(()) } else { self.write(&ledger) };
+        let is_a_new_stop =
+            ledger.stop.is_some() && saved.as_ref().is_none_or(|saved| saved.stop != ledger.stop);
+        let is_no_room =
+            |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        if is_a_new_stop
+            && written.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(is_no_room))
+            && let Ok(_room) = self.helper.borrow_reserve()
+        {
+            written = self.write(&ledger);
+        }
         match (&written, self.fails.swap(written.is_err(), SeqCst)) {
             (Ok(()), _) => *saved = Some(ledger),
             (Err(error), false) => {
@@ -73,7 +106,6 @@ fn mark(path: &std::path::Path, stopped: bool) -> Result<()> {
     let change = || {
         let Some(folder) = path.parent().filter(|_| path.exists() != stopped) else { return Ok(()) };
         if stopped {
-            make_folder(folder, 0o700)?;
             File::create(path)?;
         } else {
             remove_file(path)?;

@@ -55,7 +55,12 @@ impl Alerts {
         let inbox = Arc::new(Inbox::default());
         let dispatch = dispatch(inbox.clone(), Receivers::new(folder, faults.clone()));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        crate::vital::thread("alerts", move || runtime.block_on(dispatch))?;
+        let own = inbox.clone();
+        egress_system::vital::thread("alerts", move || {
+            runtime.block_on(dispatch);
+            runtime.shutdown_background();
+            own.stopped.notify_one();
+        })?;
         Ok(Self { inbox })
     }
 
@@ -77,6 +82,12 @@ impl Alerts {
         self.inbox.put(|work| work.flush = Some(done));
         let _ = tokio::time::timeout(patience, flushed).await;
     }
+
+    /// Returns once no more is delivered, and the queues on disk are the next daemon's.
+    pub(crate) async fn stop(&self) {
+        self.inbox.put(|work| work.stop = true);
+        self.inbox.stopped.notified().await;
+    }
 }
 
 impl Drop for Alerts {
@@ -89,6 +100,7 @@ impl Drop for Alerts {
 struct Inbox {
     work: Mutex<Work>,
     changed: Notify,
+    stopped: Notify,
 }
 
 #[derive(Default)]

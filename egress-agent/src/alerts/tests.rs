@@ -46,10 +46,8 @@ fn body(format: AlertFormat, alert: Alert) -> Value {
 fn targets(entry: &str) -> Result<Targets> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, format!("version: 1\nagents: {{bot: {{}}}}\nalerts: [{entry}]"))?;
-    let policy = egress_system::policy_file::load(
-        egress_system::policy_file::read_file(file.path())?,
-        "/nonexistent".as_ref(),
-    )?;
+    let policy =
+        crate::policies::load(egress_system::policy_file::read_file(file.path())?, "/nonexistent".as_ref())?;
     let (targets, faults) = Targets::load(&policy);
     faults.first().map_or(Ok(targets), |fault| anyhow::bail!("{}", fault.message))
 }

@@ -27,7 +27,7 @@ pub(super) fn ask(instance: &Instance, request: &Request) -> Result<Reply> {
 pub(super) fn try_ask(instance: &Instance, request: &Request) -> Result<Option<Reply>> {
     let may_start_one = Uid::effective().is_root()
         && match request {
-            Request::Reload { .. } => false,
+            Request::Reload { .. } | Request::Upgrade => false,
             Request::Thaw { .. } | Request::Forget { .. } | Request::RotateKey => instance.usage().exists(),
             _ => instance.last_runs().exists(),
         };
@@ -44,11 +44,8 @@ pub(super) fn try_ask(instance: &Instance, request: &Request) -> Result<Option<R
             }
         };
         match client.ask(request) {
-            // The connection was never accepted, so the request was not carried out.
-            Err(error)
-                if may_start_one
-                    && matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) =>
-            {
+            // The connection was closed with the request unread, so that was not carried out.
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
                 last = error;
             }
             reply => return reply.map(Some).context("asking the daemon"),

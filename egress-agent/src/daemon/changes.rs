@@ -1,6 +1,6 @@
 //! What root changes while agents run. Each change is on record before it takes hold.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use super::Daemon;
 
 pub(super) const UNRECORDED: &str = "the change cannot be put on record, so it was not made";
+const SAVED_WITHIN: Duration = Duration::from_secs(2);
 
 impl Daemon {
     pub(crate) fn freeze(&'static self, agent: &str, by: Actor, why: Option<String>) -> Result<Vec<String>> {
@@ -68,10 +69,6 @@ impl Daemon {
         Ok(answer(&account, line))
     }
 
-    pub(crate) fn rotate_key(&self, by: &Actor) -> Result<Vec<String>> {
-        Ok(vec![format!("the log is now signed with key {}", self.outputs.recorder.rotate_key(by)?)])
-    }
-
     /// Between runs on demand, the receivers of the agent's last policy are the ones to hear of the change.
     fn account_to_change(&'static self, agent: &str) -> Result<Arc<Account>> {
         let is_between_runs = self.policy_file.is_none() && self.sandboxes.of(agent).is_empty();
@@ -85,8 +82,11 @@ impl Daemon {
 }
 
 /// A change holds whether or not it could be saved, so a failure to save is a warning beside it.
-fn answer(account: &Account, done: String) -> Vec<String> {
-    let unsaved = account.save().err().map(|error| {
+fn answer(account: &Arc<Account>, done: String) -> Vec<String> {
+    let (account, (outcome, saved)) = (account.clone(), mpsc::sync_channel(1));
+    tokio::task::spawn_blocking(move || outcome.send(account.save()));
+    let saved = saved.recv_timeout(SAVED_WITHIN).context("the disk does not answer").flatten();
+    let unsaved = saved.err().map(|error| {
         format!("warning: that holds, but is not saved yet, and the daemon keeps trying: {error:#}")
     });
     [done].into_iter().chain(unsaved).collect()

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use egress_audit::{Damage, Event, inert};
+use egress_audit::{Event, inert};
 use egress_proto::Reply;
 use egress_session::{Alert, Fault};
 
@@ -22,11 +22,8 @@ impl Daemon {
         self.outputs.alerts.raise(Alert::Fault(message));
     }
 
-    /// Reports what has been left in `faults`, and what the log has found wrong with its own files.
+    /// Reports what has been left in `faults`.
     pub(super) fn collect_faults(&self) {
-        for Damage { file, message } in self.outputs.recorder.take_damage() {
-            self.fault(None, Some(&file), message);
-        }
         self.outputs.faults.take().into_iter().for_each(|fault| self.report(fault));
     }
 }

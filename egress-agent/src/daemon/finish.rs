@@ -6,16 +6,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use egress_audit::Event;
+use egress_helper::protocol::Need;
 use egress_policy::Reason;
+use egress_system::vital;
 use tokio::time::{sleep, timeout};
 
 use super::Daemon;
 use crate::readiness::Readiness;
 use crate::sandbox::Sandbox;
-use crate::vital;
 
 /// How long what a sandbox wrote before it ended may take to leave.
-const DRAIN_WITHIN: Duration = Duration::from_secs(10);
+pub(super) const DRAIN_WITHIN: Duration = Duration::from_secs(10);
 /// How long a live wrapper may take to say how the command ended.
 const STATUS_WITHIN: Duration = Duration::from_secs(2);
 
@@ -26,17 +27,21 @@ impl Daemon {
             if let Some(Ok(init)) = init.map(Readiness::of) {
                 let _ = init.changed().await;
             }
+            sandbox.ending.cancel();
+            if sandbox.handover.has_begun() {
+                return;
+            }
             self.drain(&sandbox).await;
-            let ended = sandbox.ended.clone();
-            let _ = tokio::task::spawn_blocking(move || vital::run(|| self.close_books(&sandbox))).await;
-            ended.cancel();
+            let close = move || self.while_serving(|| self.close_books(&sandbox));
+            let _ = tokio::task::spawn_blocking(move || vital::run(close)).await;
         }));
     }
 
-    async fn drain(&self, sandbox: &Sandbox) {
-        // For a process that the wrapper put into the cgroup besides the first.
-        let _ = sandbox.spec.cgroup.kill();
-        sandbox.ending.cancel();
+    async fn drain(&self, sandbox: &Arc<Sandbox>) {
+        // This also kills a process that the wrapper put into the cgroup besides the first.
+        let wall = sandbox.wall.clone();
+        let wrapper_is_alive =
+            tokio::task::spawn_blocking(move || wall.need(Need::End).unwrap_or(false)).await;
         sandbox.tasks.close();
         let flows = &sandbox.session.flows;
         let drained = async {
@@ -45,10 +50,10 @@ impl Daemon {
                 sleep(Duration::from_millis(1)).await;
             }
         };
-        if timeout(DRAIN_WITHIN, drained).await.is_err() {
+        if timeout(DRAIN_WITHIN, drained).await.is_err() && !sandbox.handover.has_begun() {
             flows.end_all(Reason::Revoked);
         }
-        if sandbox.spec.wrapper_is_alive() {
+        if wrapper_is_alive.unwrap_or(false) {
             let _ = timeout(STATUS_WITHIN, sandbox.status.subscribe().wait_for(Option::is_some)).await;
         }
     }
@@ -63,12 +68,18 @@ impl Daemon {
         session.verdicts.flush_denials(true);
         self.accounts.keep_denials(&agent, session.verdicts.recent_denials());
         self.collect_faults();
-        let status = sandbox.status.borrow().flatten();
+        // A record holds only what an exit status can be.
+        let status = sandbox.status.borrow().flatten().filter(|status| (0..=255).contains(status));
         self.outputs.recorder.write_or_keep(Event::Exit { agent, session: sandbox.id().into(), status });
-        self.outputs.recorder.seal();
-        // Before the folder goes, which is what tells the next daemon to trust the kernel's meter.
+        self.outputs.recorder.forget_rules(&sandbox.spec.agent, sandbox.id());
         let _ = session.budget.account.save();
-        sandbox.remove();
+        session.addresses.remove_grants();
+        sandbox.close_notes();
+        // From here the helper may give its slot to another.
         self.sandboxes.remove(sandbox);
+        if sandbox.wall.need(Need::Remove).unwrap_or(false) {
+            self.leaving.cancel();
+        }
+        sandbox.ended.cancel();
     }
 }

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use egress_audit::{Actor, Event, Subject};
+use egress_audit::{Actor, Event};
 use egress_policy::{Agent, Change, Overrides};
 use egress_proto::PolicyFile;
-use egress_system::files::{make_folder, remove_file, replace_file};
-use egress_system::policy_file::{self, LoadedPolicy};
+use egress_system::files::{remove_file, replace_file};
+use egress_system::policy_file::LoadedPolicy;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Daemon;
+use crate::helper::Helper;
 use crate::sandbox::Sandbox;
 
 /// No agent's file has this name.
@@ -33,7 +34,7 @@ impl Daemon {
     /// The daemon's own policy, or until it has one that of the last daemon that had.
     pub(super) fn previous_policy(&self) -> Option<Arc<LoadedPolicy>> {
         let stored = || self.read_previous::<PolicyFile>(&self.previous_file(OWN_POLICY));
-        self.policy().or_else(|| policy_file::load(stored()?, &self.instance.state_dir).ok().map(Arc::new))
+        self.policy().or_else(|| self.helper.load(stored()?).ok())
     }
 
     /// Call it once the `policy` record is written, and before `new` becomes the daemon's own.
@@ -60,7 +61,7 @@ impl Daemon {
         let (name, file) = (agent.name(), self.previous_of(agent.name()));
         let (previous, old) = match self.read_previous::<Previous>(&file) {
             Some(last) if last.hash == agent.hash() => return Ok(()),
-            Some(last) => (Some(last.hash.clone()), last.agent(name, &self.instance.state_dir).ok()),
+            Some(last) => (Some(last.hash.clone()), last.agent(name, &self.helper).ok()),
             None => {
                 let listed = self.previous_policy().and_then(|own| own.agent(Some(name)).ok().cloned());
                 (listed.as_ref().map(|listed| listed.hash().to_owned()), listed)
@@ -95,7 +96,7 @@ impl Daemon {
     /// Records an effective policy that is in force, unless that is on record. A failure is made up for by
     /// [`Daemon::record_all_rules`].
     pub(super) fn record_rules(&self, agent: &Agent, session: Option<&str>) {
-        self.outputs.recorder.write_rules(Subject { agent: agent.name(), session }, agent);
+        self.outputs.recorder.write_rules(agent, session);
     }
 
     /// Catches up with adopted sandboxes, with what a full disk refused, and with a new log file under retention.
@@ -129,10 +130,7 @@ impl Daemon {
     }
 
     fn write_previous(&self, file: &Path, content: &impl Serialize) {
-        let write = || {
-            make_folder(&self.previous_file(""), 0o700)?;
-            replace_file(file, &serde_json::to_vec(content)?)
-        };
+        let write = || replace_file(file, &serde_json::to_vec(content)?);
         if let Err(error) = write() {
             // An older content could hide the next change.
             let _ = remove_file(file);
@@ -150,9 +148,9 @@ impl Daemon {
 }
 
 impl Previous {
-    fn agent(self, name: &str, state_dir: &Path) -> Result<Agent> {
+    fn agent(self, name: &str, helper: &Arc<Helper>) -> Result<Agent> {
         let base = match self.policy {
-            Some(policy) => policy_file::load(policy, state_dir)?.agent(Some(name))?.clone(),
+            Some(policy) => helper.load(policy)?.agent(Some(name))?.clone(),
             None => Agent::empty(name)?,
         };
         Ok(base.with_overrides(&self.overrides)?.0)

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use egress_policy::{Agent, Overrides};
 use egress_proto::PolicyFile;
-use egress_system::files::{make_folder, replace_file};
-use egress_system::policy_file::{self, LoadedPolicy};
+use egress_system::files::replace_file;
+use egress_system::policy_file::LoadedPolicy;
 use serde::{Deserialize, Serialize};
 
 use super::Daemon;
@@ -73,7 +73,6 @@ impl Daemon {
         let run = LastRun { policy: policy.map(|policy| policy.source.clone()), overrides };
         let write = || {
             let (file, content) = (self.last_run_file(name), serde_json::to_vec(&run)?);
-            make_folder(&self.instance.last_runs(), 0o700)?;
             replace_file(&file, &content)
         };
         if self.policy_file.is_none()
@@ -86,9 +85,8 @@ impl Daemon {
     fn last_run(&self, name: &str) -> Option<Known> {
         let LastRun { policy, overrides } =
             serde_json::from_slice(&fs::read(self.last_run_file(name)).ok()?).ok()?;
-        let policy =
-            policy.map(|policy| policy_file::load(policy, &self.instance.state_dir)).transpose().ok()?;
-        Known::new(name, policy.map(Arc::new), overrides).ok()
+        let policy = policy.map(|policy| self.helper.load(policy)).transpose().ok()?;
+        Known::new(name, policy, overrides).ok()
     }
 
     fn last_run_file(&self, name: &str) -> PathBuf {

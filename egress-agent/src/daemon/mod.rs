@@ -1,62 +1,73 @@
 //! What the daemon does with its parts: starting, adopting and ending sandboxes, and changing what they may do.
 //!
 //! ```text
-//! Daemon ─┬─ Sandboxes ─▶ each a Session and a Gateway     ◀─ Events, from the kernel
-//!         ├─ Accounts, one for each agent name
-//!         └─ Outputs: the log, alerts, metrics
+//! orders ─▶ Daemon ─┬─ Sandboxes ─▶ each a Session and a Gateway     ◀─ Events, from the kernel
+//!                   ├─ Accounts, one for each agent name
+//!                   └─ Outputs: the record queue, alerts, metrics
 //! ```
 //!
-//! No part points back here. Locks are taken in this order, and none is held across an `await`: changes, the
-//! ring, a session's own, the recorder.
+//! No part points back here. Locks are taken in this order, and none is held across an `await`: serving, changes,
+//! the ring, a session's own, the recorder.
 
-mod accepted;
 mod adopt;
 mod changes;
+mod draining;
 mod faults;
 mod finish;
 mod history;
 mod known;
 mod lifetime;
-mod lost;
-pub(crate) mod own_policy;
+pub(crate) mod orders;
+mod own_policy;
 mod rules;
-mod secret_files;
 mod settings;
 mod start;
 mod status;
-pub(crate) mod tick;
+mod tick;
 mod trust;
+mod wrapper;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use egress_gateway::{Inspection, Shared};
+use egress_proto::Guard;
 use egress_system::instance::Instance;
 use egress_system::policy_file::LoadedPolicy;
-use egress_system::wall::Kernel;
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::accounts::Accounts;
 use crate::events::Events;
+use crate::helper::Helper;
 use crate::outputs::Outputs;
-use crate::sandbox::Sandboxes;
+use crate::sandbox::{Sandboxes, Surroundings};
+use crate::threads::Threads;
 
-pub(crate) struct Daemon {
-    pub(crate) instance: Instance,
-    pub(crate) sandboxes: Arc<Sandboxes>,
-    pub(crate) events: Arc<Events>,
-    pub(crate) outputs: Arc<Outputs>,
-    /// Cancelled once no new request is to be taken.
-    pub(crate) leaving: CancellationToken,
+struct Daemon {
+    instance: Instance,
+    helper: Arc<Helper>,
+    surroundings: Surroundings,
+    sandboxes: Arc<Sandboxes>,
+    events: Arc<Events>,
+    outputs: Arc<Outputs>,
     /// A daemon that was started on demand has none.
-    pub(crate) policy_file: Option<PathBuf>,
+    policy_file: Option<PathBuf>,
     policy: RwLock<Option<Arc<LoadedPolicy>>>,
+    guard: Guard,
     settings: Mutex<SettingsInForce>,
-    kernel: Arc<Kernel>,
     accounts: Accounts,
     shared: Arc<Shared>,
     inspection: Inspection,
+    /// The conversations with wrappers.
+    wrappers: TaskTracker,
+    /// For closing their connections.
+    closing: Threads,
+    /// Cancelled once the helper has said that it will stop this daemon.
+    leaving: CancellationToken,
+    /// True until it stops or hands over. Read while the wall's entries or the state folder are written.
+    serving: RwLock<bool>,
     /// Held while a sandbox starts or rules change, so that no sandbox misses a change.
     changes: Mutex<()>,
 }
@@ -73,15 +84,8 @@ impl Daemon {
         self.policy.read().clone()
     }
 
-    /// Begins to leave if this daemon was started on demand and has no sandbox. Says whether it is leaving.
-    pub(crate) fn leave_if_idle(&self) -> bool {
-        // Whoever holds the lock is starting a sandbox, or will look again.
-        if self.policy_file.is_none()
-            && let Some(_changes) = self.changes.try_lock()
-            && self.sandboxes.is_empty()
-        {
-            self.leaving.cancel();
-        }
-        self.leaving.is_cancelled()
+    fn while_serving<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let serving = self.serving.read();
+        serving.then(work)
     }
 }

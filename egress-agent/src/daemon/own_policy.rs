@@ -1,65 +1,38 @@
 //! The daemon's own policy: the one that it starts on, and reloads.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use egress_audit::{Actor, Event};
-use egress_proto::{Accept, Unaccepted};
+use egress_proto::PolicyFile;
 use egress_session::Fault;
-use egress_system::instance::Instance;
-use egress_system::policy_file::{self, LoadedPolicy};
+use egress_system::policy_file::LoadedPolicy;
 
+use super::Daemon;
 use super::changes::UNRECORDED;
 use super::settings::Settings;
-use super::{Daemon, accepted};
-use crate::users::actor;
-
-/// The policy to start on: the file's, or with a fault the last good one. An error means that there is neither.
-pub(crate) fn at_start(
-    instance: &Instance,
-    file: &Path,
-    accept: &Accept,
-) -> Result<(LoadedPolicy, Option<Fault>)> {
-    let error = match read(instance, file, accept) {
-        Ok(policy) => return Ok((policy, None)),
-        Err(error) => error,
-    };
-    let Ok(Some(last)) = accepted::last(instance, file) else { return Err(error) };
-    let cure = if error.is::<Unaccepted>() {
-        format!("if you made these changes, run: {}", instance.command("reload --accept"))
-    } else {
-        format!("mend it and run: {}", instance.command("reload"))
-    };
-    let message = format!("the daemon runs on its last good policy: {error:#}; {cure}");
-    Ok((last, Some(Fault { agent: None, file: Some(file.into()), message })))
-}
 
 impl Daemon {
     /// Whatever cannot be used closes only what depends on it.
-    pub(super) fn start_on(&'static self, policy: Arc<LoadedPolicy>) {
+    pub(super) fn start_on(&'static self, policy: Arc<LoadedPolicy>, by: Actor) {
         let settings = self.load_settings(policy.clone());
         let faults = [settings.faults.clone(), self.faults_of_agents(&policy)].concat();
-        self.outputs.recorder.write_or_keep(self.policy_event(&policy, actor(0), None));
+        self.outputs.recorder.write_or_keep(self.policy_event(&policy, by, None));
         self.take_up(policy, settings);
         faults.into_iter().for_each(|fault| self.report(fault));
     }
 
-    /// Reads the policy file again. If it brings anything that cannot be used, the old policy stays in force.
-    pub(crate) fn reload(
+    /// If the policy brings anything that cannot be used, the old one stays in force.
+    pub(super) fn reload(
         &'static self,
+        source: PolicyFile,
         by: Actor,
         why: Option<String>,
-        accept: &Accept,
     ) -> Result<Vec<String>> {
-        let file = self
-            .policy_file
-            .as_ref()
-            .context("this daemon was started on demand, and has no policy to reload")?;
-        let _changes = self.changes.lock();
+        let (_changes, file) = (self.changes.lock(), source.file.clone());
         let (policy, settings, faults) =
-            self.prepare(file, accept).context("the old policy stays in force").inspect_err(|error| {
-                self.fault(None, Some(file), format!("a reload failed; {error:#}"));
+            self.prepare(source).context("the old policy stays in force").inspect_err(|error| {
+                self.fault(None, Some(&file), format!("a reload failed; {error:#}"));
             })?;
         let event = self.policy_event(&policy, by, why);
         self.outputs.recorder.write(&event).context(UNRECORDED)?;
@@ -78,9 +51,8 @@ impl Daemon {
     }
 
     /// A fault that the old policy has too is no ground to refuse: it would hold up every other agent's changes.
-    fn prepare(&self, file: &Path, accept: &Accept) -> Result<(Arc<LoadedPolicy>, Settings, Vec<Fault>)> {
-        let policy = Arc::new(read(&self.instance, file, accept)?);
-        self.check_added_secrets(&policy)?;
+    fn prepare(&self, source: PolicyFile) -> Result<(Arc<LoadedPolicy>, Settings, Vec<Fault>)> {
+        let policy = self.helper.load(source)?;
         let settings = self.load_settings(policy.clone());
         let faults = [settings.faults.clone(), self.faults_of_agents(&policy)].concat();
         if let Some(old) = self.policy().filter(|_| !faults.is_empty()) {
@@ -115,21 +87,7 @@ impl Daemon {
     fn take_up(&'static self, policy: Arc<LoadedPolicy>, settings: Settings) {
         policy.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         self.apply_settings(settings);
-        if let Err(error) = accepted::remember(&self.instance, &policy) {
-            let cure = self.instance.command("reload");
-            self.fault(
-                None,
-                None,
-                format!("no copy of the policy was kept: {error:#}; mend that and run: {cure}"),
-            );
-        }
         self.note_own_policy(&policy);
         *self.policy.write() = Some(policy);
     }
-}
-
-fn read(instance: &Instance, file: &Path, accept: &Accept) -> Result<LoadedPolicy> {
-    let policy = policy_file::load(policy_file::read_file(file)?, &instance.state_dir)?;
-    accepted::check(instance, &policy, accept)?;
-    Ok(policy)
 }

@@ -5,20 +5,22 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use egress_gateway::Snapshot;
 use egress_gateway::proxy::Proxy;
+use egress_helper::Spec;
+use egress_helper::protocol::Need;
 use egress_policy::{Agent, Network};
 use egress_proto::{Reply, TimedGrant};
 use egress_session::{Account, Cut, Rules};
 use egress_system::policy_file::{FileAccess, LoadedPolicy};
 
 use super::Daemon;
-use crate::sandbox::{Sandbox, Spec};
-use crate::users::unlisted_user;
+use crate::sandbox::Sandbox;
 
 impl Daemon {
     /// The agent as its policy has it, then the flags of `egress-run`, then timed grants.
     pub(super) fn rules_of(
         &self,
         spec: &Spec,
+        caller: &str,
         brought: Option<&LoadedPolicy>,
         account: &Account,
     ) -> Result<Snapshot> {
@@ -32,13 +34,11 @@ impl Daemon {
             true => Some(own.as_deref().context("this daemon has no policy; start egress-agent")?),
             false => brought,
         };
-        let base = match source.map(|policy| policy.agent(Some(&spec.agent))) {
-            Some(Ok(agent)) => agent.clone(),
-            Some(Err(_)) => return self.no_rules(spec, "its agent is no longer in the policy".into(), false),
-            None => Agent::empty(&spec.agent)?,
-        };
-        let (agent, _) = base.with_overrides(&spec.start.overrides.clone().unwrap_or_default())?;
-        if let Some(why) = outgrown(spec, &agent) {
+        if source.is_some_and(|policy| policy.agent(Some(&spec.agent)).is_err()) {
+            return self.no_rules(spec, "its agent is no longer in the policy".into(), false);
+        }
+        let agent = spec.agent_under(source)?;
+        if let Some(why) = outgrown(spec, caller, &agent) {
             return self.no_rules(spec, why, false);
         }
         let agent = TimedGrant::add_all(&account.grants(), agent);
@@ -55,18 +55,27 @@ impl Daemon {
     pub(super) fn rules_or_none(
         &self,
         spec: &Spec,
+        caller: &str,
         brought: Option<&LoadedPolicy>,
         account: &Account,
     ) -> Result<Snapshot> {
-        self.rules_of(spec, brought, account).or_else(|error| self.no_rules(spec, format!("{error:#}"), true))
+        self.rules_of(spec, caller, brought, account)
+            .or_else(|error| self.no_rules(spec, format!("{error:#}"), true))
+    }
+
+    pub(super) fn rules_for(&self, sandbox: &Sandbox) -> Result<Snapshot> {
+        self.rules_or_none(
+            &sandbox.spec,
+            &sandbox.caller,
+            sandbox.brought.as_deref(),
+            &sandbox.session.budget.account,
+        )
     }
 
     /// Takes up a changed policy or grant.
     pub(super) fn refresh(&self, sandbox: &Sandbox) {
         let was_cut = sandbox.cut_off();
-        if let Ok(snapshot) =
-            self.rules_or_none(&sandbox.spec, sandbox.brought.as_deref(), &sandbox.session.budget.account)
-        {
+        if let Ok(snapshot) = self.rules_for(sandbox) {
             if sandbox.is_running() {
                 self.record_rules(&snapshot.rules.agent, Some(sandbox.id()));
             }
@@ -82,7 +91,7 @@ impl Daemon {
     pub(super) fn reapply_rules(&self, sandbox: &Sandbox) {
         if let Err(error) = sandbox.apply_rules() {
             // What the kernel holds is then unknown, and could be too much.
-            let _ = sandbox.spec.cgroup.kill();
+            let _ = sandbox.wall.need::<()>(Need::Kill);
             self.fault(
                 Some(&sandbox.spec.agent),
                 None,
@@ -130,9 +139,9 @@ impl Daemon {
 }
 
 /// What the sandbox was given at its start, cannot give back, and may no longer have.
-fn outgrown(spec: &Spec, agent: &Agent) -> Option<String> {
-    if let Some(user) = unlisted_user(agent, spec.caller) {
-        Some(format!("`users` no longer lists {user}"))
+fn outgrown(spec: &Spec, caller: &str, agent: &Agent) -> Option<String> {
+    if !agent.may_be_started_by(spec.caller, caller) {
+        Some(format!("`users` no longer lists {caller}"))
     } else if spec.network == Network::Host && agent.network() == Network::Isolated {
         Some("it has the host's network, and the policy now says `network: isolated`; start it again".into())
     } else {

@@ -4,7 +4,8 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
+use egress_helper::protocol::Call;
 use egress_policy::{AuditSettings, Policy};
 use egress_session::Fault;
 use egress_system::policy_file::LoadedPolicy;
@@ -34,14 +35,17 @@ impl Daemon {
                 file: None,
                 message: format!("there are no metrics at {at}: {error}; free that address and reload"),
             };
-            TcpListener::bind(at).map_err(|error| faults.push(fault(error))).ok()
+            let bound = self
+                .helper
+                .call(&Call::ListenForMetrics { address: at })
+                .map_err(|error| faults.push(fault(error)));
+            bound.ok().and_then(|((), mut listener)| listener.pop().map(TcpListener::from))
         });
         Settings { policy, targets, metrics, faults }
     }
 
     pub(super) fn apply_settings(&'static self, Settings { policy, targets, metrics, .. }: Settings) {
         self.outputs.alerts.configure(targets);
-        self.outputs.recorder.configure(policy.audit());
         let mut in_force = self.settings.lock();
         if metrics.is_some() || policy.metrics_listen().is_none() {
             let server =
@@ -82,11 +86,6 @@ impl Daemon {
                 other.source.file.display()
             );
         }
-        let AuditSettings { keep_days, keep_bytes, .. } = brought.audit();
-        ensure!(
-            brought.source.owner.is_root() || keep_days.is_none() && keep_bytes.is_none(),
-            "{file} can be written by others than root, so its `audit` may not remove records; let root alone own and write it"
-        );
         let settings = self.load_settings(brought.clone());
         if let Some(fault) = settings.faults.first() {
             bail!("{}", fault.message);

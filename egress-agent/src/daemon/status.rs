@@ -1,32 +1,31 @@
 //! The daemon's state as `egress status` and the metrics show it.
 
 use anyhow::{Context, Result, ensure};
+use egress_audit::Actor;
 use egress_policy::{Agent, Mode};
 use egress_proto::{AgentStatus, RuleSources, SandboxStatus, Status};
-use egress_system::policy_file;
 use jiff::Timestamp;
 
 use super::Daemon;
 use crate::alerts::{AgentGauges, Snapshot};
-use crate::users::unlisted_user;
 
 const DENIALS_SHOWN: usize = 5;
 
 impl Daemon {
     /// Root sees every agent, and anyone else those that list them or that they run.
-    pub(crate) fn status(&self, uid: u32) -> Status {
+    pub(crate) fn status(&self, caller: &Actor) -> Status {
         let known =
             self.known_names().into_iter().filter_map(|name| Some(self.known_agent(&name).ok()?.agent));
-        let visible = known.filter(|agent| self.is_visible(agent, uid));
+        let visible = known.filter(|agent| self.is_visible(agent, caller));
         Status {
             log_fault: self.outputs.recorder.fault(),
             agents: visible.filter_map(|agent| self.agent_status(&agent)).collect(),
-            unix_guard: Some(self.guard(false)),
+            unix_guard: Some(self.guard),
         }
     }
 
-    /// A policy may hold secrets, so a user gets one only if they can read its file.
-    pub(crate) fn rule_sources(&self, name: Option<String>, uid: u32) -> Result<RuleSources> {
+    /// A policy may hold secrets, so the helper passes one on only to a user who can read its file.
+    pub(crate) fn rule_sources(&self, name: Option<String>, caller: &Actor) -> Result<RuleSources> {
         let name = match (name, self.policy()) {
             (Some(name), _) => name,
             (None, Some(policy)) => policy.agent(None)?.name().into(),
@@ -37,22 +36,19 @@ impl Daemon {
         };
         let known = self.known_agent(&name)?;
         let policy = known.policy.map(|policy| policy.source.clone());
-        let may_read = match &policy {
-            Some(policy) => policy_file::is_readable_by(&policy.file, uid),
-            None => self.is_visible(&known.agent, uid),
-        };
+        let may_read = policy.is_some() || self.is_visible(&known.agent, caller);
         ensure!(may_read, "you may not read the policy of agent `{name}`; try sudo");
         let grants = self.accounts.get(&name)?.grants();
         Ok(RuleSources { agent: name, policy, overrides: known.overrides, grants })
     }
 
-    fn is_visible(&self, agent: &Agent, uid: u32) -> bool {
-        unlisted_user(agent, uid).is_none()
-            || self.sandboxes.of(agent.name()).iter().any(|sandbox| sandbox.spec.caller == uid)
+    fn is_visible(&self, agent: &Agent, caller: &Actor) -> bool {
+        agent.may_be_started_by(caller.uid, &caller.user)
+            || self.sandboxes.of(agent.name()).iter().any(|sandbox| sandbox.spec.caller == caller.uid)
     }
 
     pub(super) fn gauges(&self) -> Snapshot {
-        let Status { log_fault, agents, .. } = self.status(0);
+        let Status { log_fault, agents, .. } = self.status(&Actor { uid: 0, user: "root".into() });
         let gauges = |agent: AgentStatus| AgentGauges {
             stopped: agent.why.is_some(),
             sandboxes: agent.sandboxes.len(),

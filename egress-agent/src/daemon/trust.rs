@@ -1,21 +1,12 @@
-//! Keeps running sandboxes able to trust the gateway and the host's roots, and says so when one cannot.
+//! Keeps running sandboxes able to trust the gateway, and says so when one cannot.
 
-use std::fs;
-
-use egress_gateway::tls::ca::HostBundle;
+use egress_helper::protocol::Need;
 use egress_policy::Agent;
 use egress_proto::Reply;
-use egress_proto::paths::{ENVIRONMENT_INSIDE, GATEWAY_ROOT};
+use egress_proto::paths::GATEWAY_ROOT;
 
 use super::Daemon;
 use crate::sandbox::Sandbox;
-
-/// What the last look at the files found, so that each change is acted on once.
-#[derive(Default)]
-pub(super) struct TrustFiles {
-    host_bundle: Option<HostBundle>,
-    key_is_unwritable: bool,
-}
 
 impl Daemon {
     /// Reports a key that was damaged, or lost under running sandboxes, while no daemon ran.
@@ -28,7 +19,7 @@ impl Daemon {
         let mut stranded = self.sandboxes.all();
         stranded.retain(|sandbox| {
             sandbox.is_running()
-                && self.shared.ca.has_replaced_key_of(&sandbox.share())
+                && self.shared.ca.has_replaced_key_of(&sandbox.share)
                 && sandbox.agent().inspects_payloads()
         });
         let file = self.shared.ca.key_file();
@@ -54,8 +45,8 @@ impl Daemon {
         }
     }
 
-    /// Restores a lost key, and passes the host's new roots on to running sandboxes.
-    pub(super) fn follow_trust_files(&self, last: &mut TrustFiles) {
+    /// `failures` counts how often in a row that has failed. The first may only mean that its folder is not back yet.
+    pub(super) fn restore_ca_key(&self, failures: &mut u64) {
         let (file, restored) = (self.shared.ca.key_file(), self.shared.ca.restore_key());
         match &restored {
             Ok(true) => {
@@ -66,38 +57,26 @@ impl Daemon {
                 );
                 self.fault(None, Some(&file), message);
             }
-            Err(error) if !last.key_is_unwritable => {
+            Err(error) if *failures == 1 => {
                 let message = format!("running sandboxes will not trust the next daemon: {error:#}");
                 self.fault(None, Some(&file), message);
             }
             _ => {}
         }
-        last.key_is_unwritable = restored.is_err();
-
-        let bundle = HostBundle::find();
-        if let Some(bundle) = bundle.as_ref().filter(|_| bundle != last.host_bundle) {
-            for sandbox in self.sandboxes.all() {
-                if let Err(error) = bundle.add_to(&sandbox.share()) {
-                    tracing::warn!("sandbox {} did not get the host's new roots: {error}", sandbox.id());
-                }
-            }
-        }
-        last.host_bundle = bundle;
+        *failures = if restored.is_err() { *failures + 1 } else { 0 };
     }
 
     /// What the sandbox lacks for the payload rules that its agent now has, and can get only from a restart.
     pub(super) fn lacks_for_payload_rules(&self, sandbox: &Sandbox, agent: &Agent) -> Option<String> {
-        let (id, share) = (sandbox.id(), sandbox.share());
+        let (id, share) = (sandbox.id(), &sandbox.share);
         if !agent.inspects_payloads() {
             return None;
         }
-        if !share.join(GATEWAY_ROOT).exists() || self.shared.ca.has_replaced_key_of(&share) {
+        if !share.join(GATEWAY_ROOT).exists() || self.shared.ca.has_replaced_key_of(share) {
             return Some(format!("sandbox {id} cannot use HTTPS on payload rules until it is restarted"));
         }
-        let listing = fs::read(sandbox.init_process().join("root").join(&ENVIRONMENT_INSIDE[1..])).ok()?;
-        let is_set = |name: &str| {
-            listing.split(|byte| *byte == 0).any(|entry| entry.starts_with(format!("{name}=").as_bytes()))
-        };
+        let names: Vec<String> = sandbox.wall.need::<Option<_>>(Need::Variables).ok()??;
+        let is_set = |name: &str| names.iter().any(|set| set == name);
         let placeholders = agent.credentials().filter_map(|credential| credential.env.as_deref());
         let mut lacking: Vec<_> = placeholders.filter(|name| !is_set(name)).collect();
         if !is_set("REQUESTS_CA_BUNDLE") {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
+use egress_helper::Spec;
 use egress_policy::Decision;
 use egress_proto::proxy_variables;
 use egress_proto::wording::for_a_shell;
 use egress_session::Advisor;
 use egress_system::instance::Instance;
-
-use super::spec::Spec;
 
 pub(super) struct Advice {
     pub(super) spec: Arc<Spec>,

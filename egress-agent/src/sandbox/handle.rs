@@ -1,88 +1,101 @@
-//! One sandbox: its session, its gateway and its folder, from their making to their removal.
+//! One sandbox: its session and its gateway, from their making to their hand-over or removal.
 
-use std::fs;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use anyhow::{Context, Result};
-use egress_gateway::{Gateway, InForce, Inbound, Setup, Shared, Snapshot};
+use anyhow::Result;
+use egress_gateway::{Gateway, Handed, Handover, InForce, Inbound, Setup, Shared, Snapshot, Successor};
+use egress_helper::Spec;
+use egress_helper::protocol::Described;
 use egress_policy::{Agent, Network};
 use egress_session::{Account, Identity, Session};
-use egress_system::files::{make_folder, replace_file};
 use egress_system::instance::Instance;
 use egress_system::policy_file::LoadedPolicy;
-use egress_system::process::NetworkNamespace;
-use egress_system::wall::Kernel;
+use egress_system::wall::Maps;
+use egress_system::write_behind::{LaggingFile, Writer};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::advice::Advice;
+use super::handed::{Item, Items};
 use super::journal::JournalFile;
-use super::spec::Spec;
 use super::wall::KernelWall;
+use crate::helper::Helper;
+
+/// What all sandboxes are made with.
+pub(crate) struct Surroundings {
+    pub(crate) instance: Instance,
+    pub(crate) maps: Arc<Maps>,
+    pub(crate) helper: Arc<Helper>,
+    pub(crate) writer: Arc<Writer>,
+}
 
 pub(crate) struct Sandbox {
     pub(crate) spec: Arc<Spec>,
+    /// The name of the user who started it.
+    pub(crate) caller: String,
     /// The policy that `egress-run` brought.
     pub(crate) brought: Option<Arc<LoadedPolicy>>,
     pub(crate) session: Arc<Session>,
     pub(crate) in_force: Arc<InForce>,
     pub(crate) wall: Arc<KernelWall>,
+    /// The folder that the sandbox sees.
+    pub(crate) share: PathBuf,
     /// What its end waits for: listeners, and flows that still have bytes to send.
     pub(crate) tasks: TaskTracker,
+    /// For its Unix sockets and its wrapper. The gateway has one of its own.
+    pub(crate) handover: Handover<Item>,
     /// Cancelled once its processes are gone.
     pub(crate) ending: CancellationToken,
     /// Cancelled once its last record is sealed.
     pub(crate) ended: CancellationToken,
     /// How the wrapper says that the command ended, or `Some(None)` if the wrapper went without saying.
     pub(crate) status: watch::Sender<Option<Option<i32>>>,
-    folder: PathBuf,
-    /// Set once it is confined. Only an isolated one needs connections carried in.
-    served: OnceLock<(Arc<Gateway>, Option<Inbound>)>,
+    journal: Arc<LaggingFile>,
+    issued: Arc<LaggingFile>,
+    /// Set once it is confined.
+    served: OnceLock<(Arc<Gateway>, Inbound)>,
 }
 
 impl Sandbox {
     pub(crate) fn new(
-        instance: &Instance,
-        kernel: &Arc<Kernel>,
-        spec: Spec,
+        Surroundings { instance, maps, helper, writer }: &Surroundings,
+        Described { spec, caller, .. }: Described,
         brought: Option<Arc<LoadedPolicy>>,
         account: Arc<Account>,
         snapshot: Snapshot,
     ) -> Result<Arc<Self>> {
-        let (folder, ending) = (instance.sandboxes().join(&spec.session), CancellationToken::new());
-        let (id, agent) = (spec.session.clone(), spec.agent.clone());
+        let (id, agent, ending) = (spec.session.clone(), spec.agent.clone(), CancellationToken::new());
+        let [journal, issued] =
+            ["journal.jsonl", "issued.bin"].map(|name| writer.file(instance.notes(&id).join(name)));
         let Spec { kernel_id, network, started, .. } = spec;
         let (identity, spec) =
             (Identity { id, agent, uid: spec.start.uid, kernel_id, network, started }, Arc::new(spec));
-        let wall = Arc::new(KernelWall::new(kernel.clone(), spec.clone(), ending.clone())?);
-        let (journal, advice) =
-            (JournalFile::new(&folder), Advice { spec: spec.clone(), instance: instance.clone() });
-        let rules = snapshot.rules.clone();
-        let session = Arc::new(Session::new(
-            identity,
-            rules,
-            account,
-            wall.clone(),
-            Arc::new(journal),
-            Box::new(advice),
-        ));
-        let in_force = InForce::new(session.clone(), snapshot).into();
-        let (tasks, ended, status, served) = Default::default();
+        let wall = Arc::new(KernelWall::new(maps.clone(), helper.clone(), spec.clone(), ending.clone())?);
+        let advice = Box::new(Advice { spec: spec.clone(), instance: instance.clone() });
+        let lines = Arc::new(JournalFile::new(journal.clone()));
+        let session =
+            Arc::new(Session::new(identity, snapshot.rules.clone(), account, wall.clone(), lines, advice));
+        let (in_force, share) =
+            (InForce::new(session.clone(), snapshot).into(), instance.share(&spec.session));
+        let (tasks, handover, ended, status, served) = Default::default();
         Ok(Arc::new(Self {
             spec,
+            caller,
             brought,
             session,
             in_force,
             wall,
+            share,
             tasks,
+            handover,
             ending,
             ended,
             status,
-            folder,
+            journal,
+            issued,
             served,
         }))
     }
@@ -101,48 +114,36 @@ impl Sandbox {
         self.session.rules().cut.as_ref().map(|cut| cut.why.clone())
     }
 
-    /// The folder that the sandbox sees.
-    pub(crate) fn share(&self) -> PathBuf {
-        self.folder.join("share")
-    }
-
-    /// Where `/proc` has the sandbox's first process, and through it the sandbox's view of the files.
-    pub(crate) fn init_process(&self) -> PathBuf {
-        format!("/proc/{}", self.wall.slot.init_pid.load(SeqCst)).into()
-    }
-
     pub(crate) fn is_running(&self) -> bool {
         self.served.get().is_some() && !self.ending.is_cancelled()
     }
 
-    /// Makes its folder and then its wall, so that a crash leaves nothing unaccounted for.
-    pub(crate) fn create(&self, instance: &Instance) -> Result<()> {
-        self.make_folders()?;
-        replace_file(&self.spec.file(instance), &serde_json::to_vec(&*self.spec)?)?;
-        self.wall.build()
+    pub(crate) fn gateway(&self) -> Option<&Arc<Gateway>> {
+        self.served.get().map(|(gateway, _)| gateway)
     }
 
-    pub(crate) fn make_folders(&self) -> Result<()> {
-        let made = make_folder(&self.folder, 0o711).and_then(|()| make_folder(&self.share(), 0o755));
-        made.with_context(|| format!("making {}", self.folder.display()))
-    }
-
-    /// Puts its rules into the wall, and starts its gateway.
-    pub(crate) fn serve(&self, shared: &Arc<Shared>, network: NetworkNamespace) -> Result<Arc<Gateway>> {
-        self.wall.watch_sockets(&network)?;
+    /// Puts its rules into the wall, and starts its gateway on these listeners and flows.
+    pub(crate) fn serve(
+        &self,
+        shared: &Arc<Shared>,
+        handed: Vec<(Handed, Vec<OwnedFd>)>,
+        tool_memory: Option<&str>,
+    ) -> Result<Arc<Gateway>> {
         self.apply_rules()?;
         let gateway = Arc::new(Gateway::new(Setup {
             shared: shared.clone(),
             in_force: self.in_force.clone(),
             steering: self.wall.clone(),
-            share: self.share(),
+            share: self.share.clone(),
+            issued: self.issued.clone(),
             context: self.spec.start.context.clone(),
             tasks: self.tasks.clone(),
             ending: self.ending.clone(),
         }));
-        egress_gateway::listen(&gateway, &network)?;
-        let inbound =
-            (self.spec.network == Network::Isolated).then(|| Inbound::new(gateway.clone(), network));
+        if tool_memory.is_some_and(|memory| gateway.tools.restore(memory).is_err()) {
+            tracing::warn!("sandbox {} has lost the results that `bind` had remembered", self.id());
+        }
+        let inbound = egress_gateway::serve(&gateway, handed)?;
         self.served.get_or_init(|| (gateway.clone(), inbound));
         // A reload may have come since the listeners took their first look-up.
         gateway.resolver.forget_answers();
@@ -152,30 +153,38 @@ impl Sandbox {
 
     pub(crate) fn apply_rules(&self) -> Result<()> {
         let applied = self.session.apply_rules();
-        self.served.get().inspect(|(gateway, _)| gateway.resolver.forget_answers());
+        self.gateway().inspect(|gateway| gateway.resolver.forget_answers());
         applied
     }
 
+    /// Only an isolated sandbox needs connections carried in.
     pub(crate) fn follow_listeners(&self) {
-        if let Some((_, Some(inbound))) = self.served.get() {
+        if let Some((_, inbound)) = self.served.get().filter(|_| self.spec.network == Network::Isolated) {
             inbound.follow_listeners();
         }
     }
 
-    pub(crate) fn remove(&self) {
-        self.wall.slot.id.store(0, SeqCst);
-        self.session.addresses.remove_grants();
-        // A killed process takes a moment to leave its cgroup.
-        let mut removed = self.spec.cgroup.remove();
-        for _ in 0..200 {
-            if removed.is_err() {
-                std::thread::sleep(Duration::from_millis(10));
-                removed = self.spec.cgroup.remove();
-            }
+    /// From here its look-ups and new connections queue.
+    pub(crate) fn begin_handover(&self) {
+        self.handover.begin();
+        self.gateway().inspect(|gateway| gateway.handover.begin());
+    }
+
+    pub(crate) async fn hand_over(&self, successor: Arc<dyn Successor>) -> Items {
+        let mut items = self.handover.collect().await;
+        if let Some(gateway) = self.gateway() {
+            let handed = gateway.handover.collect().await;
+            items.extend(handed.into_iter().map(|(handed, sockets)| (Item::Gateway(handed), sockets)));
+            items.extend(
+                gateway.tools.hand_over(successor).map(|memory| (Item::ToolMemory(memory), Vec::new())),
+            );
         }
-        if let Err(error) = removed {
-            tracing::warn!("{error:#}");
-        }
-        let _ = fs::remove_dir_all(&self.folder);
+        items.push((Item::MinuteWindow(self.session.budget.account.minute_window()), Vec::new()));
+        items
+    }
+
+    /// Writes what the next daemon should know of it, and no more after that.
+    pub(crate) fn close_notes(&self) {
+        [&self.journal, &self.issued].iter().for_each(|file| file.close());
     }
 }

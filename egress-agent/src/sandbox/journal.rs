@@ -1,54 +1,44 @@
 //! A session's journal, as lines of JSON in its sandbox's folder.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use egress_session::{Entry, Journal};
-use egress_system::files::replace_file;
-use parking_lot::Mutex;
+use egress_system::write_behind::LaggingFile;
 
 pub(super) struct JournalFile {
-    path: PathBuf,
-    /// The file, once anything has been written, and how many lines it has.
-    open: Mutex<(Option<File>, usize)>,
+    file: Arc<LaggingFile>,
+    lines: AtomicUsize,
 }
 
 impl JournalFile {
-    pub(super) fn new(folder: &Path) -> Self {
-        Self { path: folder.join("journal.jsonl"), open: Mutex::default() }
+    pub(super) fn new(file: Arc<LaggingFile>) -> Self {
+        Self { file, lines: AtomicUsize::new(0) }
     }
 }
 
 impl Journal for JournalFile {
     fn append(&self, entry: &Entry) {
-        let line = line(entry);
-        let (file, lines) = &mut *self.open.lock();
-        if file.is_none() {
-            *file = File::options().append(true).create(true).mode(0o600).open(&self.path).ok();
-        }
-        *lines += 1;
-        let _ = file.as_mut().map(|file| file.write_all(&line));
+        self.lines.fetch_add(1, Relaxed);
+        self.file.append(&line(entry));
     }
 
     fn read(&self) -> Vec<Entry> {
-        let stored = fs::read(&self.path).unwrap_or_default();
+        let stored = self.file.read();
         let lines = stored.split(|byte| *byte == b'\n');
-        self.open.lock().1 = lines.clone().count();
+        self.lines.store(lines.clone().count(), Relaxed);
         lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()
     }
 
     fn rewrite(&self, entries: &mut dyn Iterator<Item = Entry>) {
         let lines: Vec<_> = entries.map(|entry| line(&entry)).collect();
-        let mut open = self.open.lock();
-        if replace_file(&self.path, &lines.concat()).is_ok() {
-            *open = (None, lines.len());
-        }
+        self.lines.store(lines.len(), Relaxed);
+        self.file.replace(lines.concat());
     }
 
     fn entry_count(&self) -> usize {
-        self.open.lock().1
+        self.lines.load(Relaxed)
     }
 }
 

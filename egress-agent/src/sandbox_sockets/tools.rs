@@ -1,17 +1,20 @@
 //! The socket on which `egress gate`, `mcp`, `sanitize` and `why` reach the daemon from inside a sandbox.
 
+use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use egress_gateway::Tools;
 use egress_gateway::inside::{self, MAX_LONG, MAX_SHORT, Request};
-use egress_proto::paths::SANDBOX_SOCKET;
+use egress_helper::protocol::Need;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::connection::{Connection, Peer, accept};
+use crate::connection::{Connection, accept};
 use crate::events::Events;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Item, Sandbox};
 use crate::threads::Threads;
 
 const MAX_CLIENTS: usize = 64;
@@ -23,50 +26,67 @@ struct Server {
     threads: Threads,
 }
 
-pub(crate) fn serve(sandbox: &Arc<Sandbox>, tools: Arc<Tools>, events: Arc<Events>) -> Result<()> {
-    let listener =
-        UnixListener::from_std(egress_system::socket::listen(&sandbox.share().join(SANDBOX_SOCKET))?)?;
+pub(crate) fn serve(
+    sandbox: &Arc<Sandbox>,
+    listener: OwnedFd,
+    tools: Arc<Tools>,
+    events: Arc<Events>,
+) -> Result<()> {
+    let listener = UnixListener::from_std(listener.into())?;
     sandbox.wall.admit_listener(&listener)?;
     let server = Arc::new(Server { sandbox: sandbox.clone(), tools, events, threads: Threads::new(1) });
-    let (turns, ending) = (Arc::new(Semaphore::new(MAX_CLIENTS)), sandbox.ending.clone());
+    let (turns, hold) = (Arc::new(Semaphore::new(MAX_CLIENTS)), sandbox.handover.hold());
     tokio::spawn(async move {
+        let Sandbox { ending, handover, .. } = &*server.sandbox;
         let accepting = async {
             while let Ok(turn) = turns.clone().acquire_owned().await {
-                tokio::spawn(server.clone().attend(accept(&listener).await, turn));
+                tokio::spawn(server.clone().attend(accept(&listener).await, turn, handover.hold()));
             }
         };
-        ending.run_until_cancelled(accepting).await;
+        tokio::select! {
+            () = accepting => {}
+            () = ending.cancelled() => {}
+            () = handover.begun() => handover.add(Item::ToolsListener, Vec::from_iter(listener.as_fd().try_clone_to_owned())),
+        }
+        drop(hold);
         server.into_threads().drop_aside(listener).await;
     });
     Ok(())
 }
 
 impl Server {
-    async fn attend(self: Arc<Self>, stream: UnixStream, _turn: OwnedSemaphorePermit) {
-        let Some(peer) =
-            Peer::of(&stream).ok().filter(|peer| self.sandbox.spec.cgroup.contains(&peer.cgroup))
-        else {
-            return self.into_threads().drop_aside(stream).await;
-        };
-        let mut connection = Connection::new(stream, peer);
-        // A client that has sent its own end along would never be seen to hang up.
-        if let Some(Err(error)) =
-            self.sandbox.ending.run_until_cancelled(self.converse(&mut connection)).await
-        {
-            tracing::debug!(
-                "a client in sandbox {}: {:.200}",
-                self.sandbox.id(),
-                egress_audit::inert(&error.to_string())
-            );
+    async fn attend(
+        self: Arc<Self>,
+        stream: UnixStream,
+        _turn: OwnedSemaphorePermit,
+        hold: TaskTrackerToken,
+    ) {
+        let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).map(i32::cast_unsigned);
+        let (mut connection, sandbox) = (Connection::new(stream, Vec::new()), &self.sandbox);
+        if let Some(pid) = pid.filter(|&pid| sandbox.wall.need(Need::Contains { pid }).unwrap_or(false)) {
+            tokio::select! {
+                Err(error) = self.converse(&mut connection, pid) => {
+                    tracing::debug!("a client in sandbox {}: {:.200}", sandbox.id(), egress_audit::inert(&error.to_string()));
+                }
+                // A client that has sent its own end along would never be seen to hang up.
+                () = sandbox.ending.cancelled() => {}
+                () = sandbox.handover.overdue() => {}
+            }
         }
+        drop(hold);
         self.into_threads().close(connection).await;
     }
 
-    async fn converse(&self, connection: &mut Connection) -> Result<()> {
+    /// At a hand-over it ends between two requests. The client then connects again, and repeats what it has sent.
+    async fn converse(&self, connection: &mut Connection, pid: u32) -> Result<Infallible> {
         let mut long = None;
-        while let Some(request) =
-            connection.receive(if long.is_some() { MAX_LONG } else { MAX_SHORT }).await?
-        {
+        loop {
+            let request = tokio::select! {
+                biased;
+                () = self.sandbox.handover.begun() => bail!("another daemon takes over"),
+                request = connection.receive(if long.is_some() { MAX_LONG } else { MAX_SHORT }) => request?,
+            };
+            let request = request.context("it has left")?;
             match request {
                 Request::Long => {
                     drop(long.take());
@@ -76,12 +96,11 @@ impl Server {
                 Request::Why => _ = self.events.read(),
                 _ => {}
             }
-            let reply = inside::answer(&self.tools, connection.peer.pid, &request, long.is_some()).await?;
+            let reply = inside::answer(&self.tools, pid, &request, long.is_some()).await?;
             drop(request);
             connection.send(&reply).await?;
             long = None;
         }
-        Ok(())
     }
 
     /// Closing a client's socket can take long, and must not keep the sandbox in memory.

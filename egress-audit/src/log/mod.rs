@@ -28,7 +28,7 @@ pub use self::rules::Subject;
 use self::rules::{LINES_PER_RECORD, Part, Position, RulesRecord, Stated};
 use crate::keys::Signer;
 use crate::line::{self, Time};
-use crate::{Actor, Checkpoint, Damage, Error, Event, files};
+use crate::{Actor, Body, Checkpoint, Damage, Error, Event, files};
 
 /// The open log of one instance.
 pub struct Log {
@@ -50,6 +50,8 @@ pub struct Log {
     damage: Vec<Damage>,
     stated: Stated,
     line: Vec<u8>,
+    /// The time of the last record.
+    latest: Time,
     lock: File,
 }
 
@@ -95,6 +97,7 @@ impl Log {
             keys_dir,
             options,
             signer,
+            latest: checkpoint.as_ref().and_then(|seal| seal.time.parse().ok()).map_or(active.begun, Time),
             active,
             checkpoint,
             repair,
@@ -114,29 +117,35 @@ impl Log {
 
     /// Writes one record and returns its `seq`. After an error the log is as it was, and can be used again.
     pub fn append(&mut self, event: &Event, now: SystemTime) -> io::Result<u64> {
-        let time = Time::from(now);
-        self.prepare_append(time)?;
-        line::encode(&mut self.line, self.active.head, time, event)?;
-        self.active.write(&mut self.line)?;
-        if let Event::Exit { session, .. } = event {
+        self.append_body(&Body::of(event)?, now, now)
+    }
+
+    /// Like [`Log::append`], for something that `happened` a moment ago. Its time is kept between that of the last
+    /// record and `now`, so that it cannot be dated into the past.
+    pub fn append_body(&mut self, body: &Body, happened: SystemTime, now: SystemTime) -> io::Result<u64> {
+        self.prepare_append(now.into())?;
+        let time = Time(Time::from(happened).0.max(self.latest.0).min(Time::from(now).0));
+        line::join(&mut self.line, self.active.head, time, body.text.as_bytes())?;
+        self.write_line(time)?;
+        if let Some(session) = &body.exit_of {
             self.stated.remove_session(session);
         }
         Ok(self.active.head.seq)
     }
 
     /// Records that the effective policy with this hash now holds for `subject`, unless that is on record.
-    /// `describe` gives its text, and is called only if the log lacks that.
+    /// Returns false, with nothing recorded, if the log lacks the policy's text and there is no `text`.
     ///
-    /// Call it now and then for all that is in force: under retention each file must state it anew.
+    /// Call it again for all that is in force when [`Log::rules_epoch`] changes.
     pub fn append_rules(
         &mut self,
         subject: Subject,
         policy: &str,
-        describe: impl FnOnce() -> Vec<String>,
+        text: Option<&[String]>,
         now: SystemTime,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         if self.stated.is_current(subject, policy) {
-            return Ok(());
+            return Ok(true);
         }
         let time = Time::from(now);
         self.prepare_append(time)?;
@@ -146,7 +155,7 @@ impl Log {
             self.write_rules(&RulesRecord { subject, policy, text: None }, time)?;
         } else {
             // All in one file, so that retention removes all of the text or none.
-            let lines = describe();
+            let Some(lines) = text else { return Ok(false) };
             let parts = lines.len().div_ceil(LINES_PER_RECORD);
             let mut offset = 0;
             for (lines, part) in lines.chunks(LINES_PER_RECORD).zip(1..) {
@@ -160,7 +169,17 @@ impl Log {
             let _ = rules::remember(&self.dir, policy, Position { file, offset });
         }
         self.stated.insert(subject, policy);
-        Ok(())
+        Ok(true)
+    }
+
+    /// Changes when the rules in force have to be stated anew, as they do in each file under retention.
+    pub fn rules_epoch(&self) -> u64 {
+        self.stated.epoch
+    }
+
+    /// The `seq` of the last record.
+    pub fn last_seq(&self) -> u64 {
+        self.active.head.seq
     }
 
     /// What has been found missing or damaged since the last call.
@@ -187,7 +206,7 @@ impl Log {
     /// Takes effect at the next `append` or `maintain`.
     pub fn set_options(&mut self, options: Options) {
         if std::mem::replace(&mut self.options, options).removes_files() != options.removes_files() {
-            self.stated = Stated::default();
+            self.stated.clear();
         }
     }
 
@@ -276,7 +295,8 @@ impl Log {
         let (next, folder) = begin_file(&self.dir, self.active.head, &self.signer, broken, time)?;
         self.damage.push(gap.damage(&std::mem::replace(&mut self.active, next).path));
         self.unsynced.push(folder);
-        (self.nameless, self.stated) = (false, Stated::default());
+        self.nameless = false;
+        self.stated.clear();
         Ok(())
     }
 
@@ -307,7 +327,7 @@ impl Log {
         let (next, folder) = begin_file(&self.dir, self.active.head, &self.signer, Break::default(), time)?;
         self.unsynced.extend([std::mem::replace(&mut self.active, next).file.clone(), folder]);
         if self.options.removes_files() {
-            self.stated = Stated::default();
+            self.stated.clear();
         }
         Ok(())
     }
@@ -345,11 +365,16 @@ impl Log {
 
     fn write_own(&mut self, record: &Own, time: Time) -> io::Result<()> {
         record.encode(&mut self.line, self.active.head, &self.signer, time)?;
-        self.active.write(&mut self.line)
+        self.write_line(time)
     }
 
     fn write_rules(&mut self, record: &RulesRecord, time: Time) -> io::Result<()> {
         line::encode(&mut self.line, self.active.head, time, record)?;
+        self.write_line(time)
+    }
+
+    fn write_line(&mut self, time: Time) -> io::Result<()> {
+        self.latest = time;
         self.active.write(&mut self.line)
     }
 

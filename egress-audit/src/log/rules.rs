@@ -55,9 +55,15 @@ pub(super) struct Position {
 pub(super) struct Stated {
     by_agent: HashMap<String, String>,
     by_session: HashMap<String, String>,
+    /// How often it has been cleared.
+    pub(super) epoch: u64,
 }
 
 impl Stated {
+    pub(super) fn clear(&mut self) {
+        *self = Self { epoch: self.epoch + 1, ..Self::default() };
+    }
+
     pub(super) fn is_current(&self, subject: Subject, policy: &str) -> bool {
         let last = match subject.session {
             Some(session) => self.by_session.get(session),

@@ -5,11 +5,9 @@ use serde::de::IgnoredAny;
 
 use super::{Problem, Verdict};
 use crate::keys::Endorsement;
-use crate::line::{self, Hash, Head};
+use crate::line::{self, Hash, Head, SIGNED_EVENTS};
 use crate::record::Fields;
 use crate::{Checkpoint, PublicKey};
-
-const SIGNED_EVENTS: [&str; 5] = ["file", "seal", "key", "repair", "retention"];
 
 pub(super) struct Chain<'a> {
     pub(super) head: Head,

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::json::{JsonError, JsonLimits, read_json, scalar_spans};
 
 /// `Display` writes compact JSON, in which a scalar that was not edited has the text that it came with.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct ExactJson {
     pub value: Value,
     /// Has the shape of `value`, with the source text of each inexact scalar and null for any other.

@@ -10,7 +10,7 @@ use super::path::{ArgumentPath, Step};
 use super::walk::{self, MAX_DEPTH, Place, Walk, identity};
 
 /// A tool's input schema as its server gave it. Keep it, to check calls with [`super::find_urls`].
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Schema(pub(super) Value);
 
 /// A parameter through which the model could choose where data goes.

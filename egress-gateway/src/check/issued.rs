@@ -4,11 +4,9 @@
 //! opens nothing, so errors here stop no traffic.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::sync::Arc;
 
+use egress_system::write_behind::LaggingFile;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
@@ -18,7 +16,7 @@ const GENERATION: usize = 4096;
 type Hash = [u8; 16];
 
 pub(crate) struct Issued {
-    file: PathBuf,
+    file: Arc<LaggingFile>,
     hashes: Mutex<Generations>,
 }
 
@@ -44,8 +42,8 @@ pub(crate) enum Value<'a> {
 }
 
 impl Issued {
-    pub(crate) fn open(file: PathBuf) -> Issued {
-        let stored = fs::read(&file).unwrap_or_default();
+    pub(crate) fn open(file: Arc<LaggingFile>) -> Issued {
+        let stored = file.read();
         let older = stored.as_chunks().0.iter().rev().take(2 * GENERATION).copied().collect();
         Issued { file, hashes: Mutex::new(Generations { recent: HashSet::new(), older }) }
     }
@@ -67,15 +65,11 @@ impl Issued {
         if !hashes.recent.insert(hash) {
             return;
         }
-        let mut options = File::options();
-        options.create(true).mode(0o600);
         if hashes.recent.len() <= GENERATION {
-            _ = options.append(true).open(&self.file).and_then(|mut file| file.write_all(&hash));
-            return;
+            return self.file.append(&hash);
         }
         hashes.older = std::mem::replace(&mut hashes.recent, HashSet::from([hash]));
-        let kept: Vec<u8> = hashes.older.iter().flatten().copied().collect();
-        _ = options.write(true).truncate(true).open(&self.file).and_then(|mut file| file.write_all(&kept));
+        self.file.replace(hashes.older.iter().flatten().copied().collect());
     }
 }
 

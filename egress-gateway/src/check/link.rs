@@ -10,8 +10,8 @@ use crate::context::Gateway;
 use crate::downstream::half_close::HalfClose;
 use crate::inspect::Objection;
 use crate::resources::tasks::Tasks;
-use crate::upstream::dial::Upstream;
 use crate::upstream::pool::Upstreams;
+use crate::upstream::route::Route;
 
 pub(crate) struct ClientConnection {
     pub(crate) gateway: Arc<Gateway>,
@@ -20,7 +20,7 @@ pub(crate) struct ClientConnection {
     /// The name that the client presented.
     pub(crate) host: HostName,
     pub(crate) tls: bool,
-    pub(crate) upstream: Upstream,
+    pub(crate) upstream: Route,
     pub(crate) upstreams: Upstreams,
     pub(crate) half_close: HalfClose,
     /// Whatever can reach the server runs here.

@@ -1,18 +1,12 @@
 //! Why a client would not trust the gateway's certificate.
 
-use std::fs::File;
-use std::io::Read;
-
 use egress_audit::inert;
-use egress_proto::paths::GATEWAY_ROOT;
+use egress_proto::paths::{GATEWAY_ROOT, NODES_VARIABLE};
 
 use crate::check::link::ClientConnection;
 
-/// The variable that Node needs. Every sandbox that has the root has it.
-const NODES_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 const BARE_ENVIRONMENT: &str =
     "an MCP client starts a server without the sandbox's variables, unless it starts it through `egress mcp`";
-const MAX_ENVIRONMENT: u64 = 1 << 20;
 
 /// For a client that has said so with a TLS alert.
 pub(crate) fn cause(link: &ClientConnection) -> String {
@@ -36,7 +30,8 @@ pub(crate) async fn explain_silent_close(link: &ClientConnection) {
         (None, Some(pid)) => {
             let is_node = link.attempt.process.as_deref() == Some("node");
             // Reading another process's memory can wait on that process.
-            match tokio::task::spawn_blocking(move || has_variable(pid)).await {
+            let steering = link.gateway.steering.clone();
+            match tokio::task::spawn_blocking(move || steering.has_nodes_variable(pid)).await {
                 Ok(Some(false)) => format!("it lacks {NODES_VARIABLE}; {BARE_ENVIRONMENT}"),
                 Ok(None) if is_node => format!("it may lack {NODES_VARIABLE}; {BARE_ENVIRONMENT}"),
                 _ => return,
@@ -60,16 +55,4 @@ fn outdated_sandbox(link: &ClientConnection) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-/// `None` if the process has ended.
-fn has_variable(pid: u32) -> Option<bool> {
-    let mut environment = Vec::new();
-    File::open(format!("/proc/{pid}/environ"))
-        .ok()?
-        .take(MAX_ENVIRONMENT)
-        .read_to_end(&mut environment)
-        .ok()?;
-    let mut entries = environment.split(|byte| *byte == 0);
-    (!environment.is_empty()).then(|| entries.any(|entry| entry.starts_with(NODES_VARIABLE.as_bytes())))
 }

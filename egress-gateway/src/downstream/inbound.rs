@@ -3,20 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use egress_policy::{Action, Decision, Listen, Protocol};
 use egress_proto::Reply;
 use egress_system::diag::Diag;
-use egress_system::process::NetworkNamespace;
+use egress_system::loopback::loopback;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::DropGuard;
 
-use super::sockets::{bind_tcp, loopback};
 use crate::context::Gateway;
-use crate::relay::splice::{Ends, reset, until_revoked};
+use crate::handed::Handed;
+use crate::relay::carry::carry;
+use crate::relay::progress::Progress;
+use crate::relay::splice::reset;
 
 /// With `listen: auto`. Lower ports are root's to give.
 const FIRST_AUTOMATIC: u16 = 1024;
@@ -25,7 +28,6 @@ const MAX_AUTOMATIC: usize = 64;
 /// The host's ports that lead into one sandbox.
 pub struct Inbound {
     gateway: Arc<Gateway>,
-    network: Arc<NetworkNamespace>,
     /// Each port that should be open, with what keeps it so once it is.
     ports: Mutex<BTreeMap<u16, Option<DropGuard>>>,
 }
@@ -34,13 +36,14 @@ pub struct Inbound {
 #[derive(Clone)]
 struct Forward {
     gateway: Arc<Gateway>,
-    network: Arc<NetworkNamespace>,
     port: u16,
 }
 
 impl Inbound {
-    pub fn new(gateway: Arc<Gateway>, network: NetworkNamespace) -> Self {
-        Self { gateway, network: network.into(), ports: Mutex::default() }
+    /// `open` has the sockets that the last daemon had for each port.
+    pub(super) fn new(gateway: Arc<Gateway>, open: BTreeMap<u16, Vec<OwnedFd>>) -> Self {
+        let resume = |(port, sockets)| (port, Forward { gateway: gateway.clone(), port }.serve(sockets).ok());
+        Self { ports: Mutex::new(open.into_iter().map(resume).collect()), gateway }
     }
 
     /// Opens and closes the host's ports to match the policy, or with `auto` the sandbox's own listeners.
@@ -59,12 +62,15 @@ impl Inbound {
                     .collect()
             }
         };
-        let mut ports = self.ports.lock();
+        let (mut ports, _hold) = (self.ports.lock(), self.gateway.handover.hold());
+        if self.gateway.handover.has_begun() {
+            return;
+        }
         ports.retain(|port, _| wanted.contains(port));
         for port in wanted {
             if !matches!(ports.get(&port), Some(Some(_))) {
-                let opened =
-                    Forward { gateway: self.gateway.clone(), network: self.network.clone(), port }.open();
+                let forward = Forward { gateway: self.gateway.clone(), port };
+                let opened = steering.listen_on_host(port).and_then(|sockets| forward.serve(sockets));
                 if let (Err(error), false) = (&opened, ports.contains_key(&port)) {
                     session.notices.push(Reply::Note(format!(
                         "port {port} cannot be opened on the host for now: {error}"
@@ -77,25 +83,31 @@ impl Inbound {
 }
 
 impl Forward {
-    fn open(self) -> io::Result<DropGuard> {
+    fn serve(self, sockets: Vec<OwnedFd>) -> io::Result<DropGuard> {
         let closing = self.gateway.ending.child_token();
-        for socket in
-            [Some(bind_tcp(false, self.port)?), bind_tcp(true, self.port).ok()].into_iter().flatten()
-        {
+        for socket in sockets {
             let accepting = self.clone().accept(TcpListener::from_std(socket.into())?);
-            self.gateway.tasks.spawn(closing.clone().run_until_cancelled_owned(accepting));
+            self.gateway.spawn_held(closing.clone().run_until_cancelled_owned(accepting));
         }
         Ok(closing.drop_guard())
     }
 
     async fn accept(self, listener: TcpListener) {
+        let handover = &self.gateway.handover;
         loop {
-            match listener.accept().await {
-                Ok((visitor, from)) => drop(self.gateway.tasks.spawn(self.clone().carry(visitor, from))),
+            let accepted = tokio::select! {
+                biased;
+                () = handover.begun() => break,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((visitor, from)) => self.gateway.spawn_held(self.clone().carry(visitor, from)),
                 // Out of descriptors, most likely.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             }
         }
+        let listener = listener.into_std().map(OwnedFd::from);
+        handover.add(Handed::HostListener { port: self.port }, Vec::from_iter(listener));
     }
 
     async fn carry(self, visitor: TcpStream, from: SocketAddr) {
@@ -115,11 +127,11 @@ impl Forward {
         };
         let Some(user) = self.user_of(&visitor, &attempt).await else { return reset(&visitor) };
         // A connection that finds no server spends nothing.
-        let Ok(server) = connect_inside(self.network.clone(), self.port).await else {
+        let Ok(server) = connect_inside(gateway.clone(), self.port).await else {
             return reset(&visitor);
         };
         let Ok(flow) = gateway.session.open_inbound(attempt, user) else { return reset(&visitor) };
-        until_revoked(&flow, &visitor, Ends::new(gateway, &flow, &server, &visitor).carry(Vec::new())).await;
+        carry(gateway, flow, [server, visitor], Progress::default()).await;
     }
 
     /// The user who connected, as far as the kernel can tell. `None` if that user is refused, which is then on record.
@@ -134,14 +146,17 @@ impl Forward {
     }
 }
 
-async fn connect_inside(network: Arc<NetworkNamespace>, port: u16) -> anyhow::Result<TcpStream> {
-    let make = move || network.enter(|| Ok((TcpSocket::new_v4()?, TcpSocket::new_v6())));
-    let (v4, v6) = tokio::task::spawn_blocking(make).await??;
+async fn connect_inside(gateway: Arc<Gateway>, port: u16) -> io::Result<TcpStream> {
+    let sockets = tokio::task::spawn_blocking(move || gateway.steering.sockets_inside()).await??;
     let connect = async {
-        match v4.connect((loopback(false), port).into()).await {
-            Err(_) => v6?.connect((loopback(true), port).into()).await,
-            connected => connected,
+        let mut connected = Err(io::ErrorKind::AddrNotAvailable.into());
+        for (socket, v6) in sockets.into_iter().zip([false, true]) {
+            if connected.is_err() {
+                connected =
+                    TcpSocket::from_std_stream(socket.into()).connect((loopback(v6), port).into()).await;
+            }
         }
+        connected
     };
     let stream = tokio::time::timeout(Duration::from_secs(10), connect).await??;
     stream.set_nodelay(true)?;

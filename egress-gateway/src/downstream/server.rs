@@ -1,12 +1,16 @@
 //! The side that faces the client: a connection goes in, and its requests go one by one to `exchange`.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use egress_policy::{Decision, Permit, Reason};
 use egress_system::clock::now;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -25,7 +29,8 @@ use crate::context::Gateway;
 use crate::inspect::Objection;
 use crate::resources::tasks::Tasks;
 use crate::resources::wire::{Socket, Wire};
-use crate::upstream::dial::Upstream;
+use crate::upstream::reply::Reply;
+use crate::upstream::route::Route;
 
 /// The most that a request's line and headers may have.
 const MAX_HEAD: usize = 64 << 10;
@@ -35,6 +40,9 @@ const STREAM_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 /// Once the server is cut off, how long the client may still be told why.
 const REFUSAL_WITHIN: Duration = Duration::from_millis(500);
+/// How long after a hand-over an HTTP/1 connection may stay idle. Closing it could cross a request on its way, which
+/// would fail, so it is left to the next response or the client's own pool for this long.
+const LINGER: Duration = Duration::from_secs(300);
 
 /// Serves a connection whose server name or first `Host` has a `check: payload` permit.
 pub(crate) async fn serve(
@@ -44,7 +52,7 @@ pub(crate) async fn serve(
     protocol: AppProtocol,
     attempt: Decision,
     permit: Permit,
-    upstream: Upstream,
+    upstream: Route,
 ) {
     let (session, tls) = (&gateway.session, protocol == AppProtocol::Tls);
     let Some(host) = upstream.host.clone() else {
@@ -109,10 +117,11 @@ async fn speak(link: &Arc<ClientConnection>, socket: Socket, streams: Tasks) -> 
     let requests = AtomicU64::new(0);
     let span = || tracing::debug_span!("request", number = requests.fetch_add(1, Ordering::Relaxed));
     // Boxed, or hyper would keep room for a request on every idle connection.
-    let service = service_fn(|request| Box::pin(exchange::answer(link.clone(), request).instrument(span())));
+    let service = service_fn(|request| Box::pin(answer(link.clone(), request).instrument(span())));
+    let handover = &link.gateway.handover;
     let outcome = if is_http2 {
         wire.header_blocks = Some(HeaderBlocks::new());
-        http2::Builder::new(streams)
+        let connection = http2::Builder::new(streams)
             .auto_date_header(false)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEAD as u32)
@@ -120,19 +129,26 @@ async fn speak(link: &Arc<ClientConnection>, socket: Socket, streams: Tasks) -> 
             // Or streams that wait for memory would use up the window of the one that they wait for.
             .initial_connection_window_size(CLIENT_WINDOW * MAX_STREAMS)
             .max_send_buf_size(STREAM_BUFFER)
-            .serve_connection(TokioIo::new(wire), service)
-            .await
+            .serve_connection(TokioIo::new(wire), service);
+        serve_until(connection, handover.begun(), |connection| connection.graceful_shutdown()).await
     } else {
         wire.half_close = Some(link.half_close.clone());
-        http1::Builder::new()
+        let connection = http1::Builder::new()
             .auto_date_header(false)
             .preserve_header_case(true)
             .max_header_size(MAX_HEAD)
             .max_buf_size(HTTP1_BUFFER)
             .timer(HeadTimer(reads.clone()))
             .serve_connection(TokioIo::new(wire), service)
-            .with_upgrades()
-            .await
+            .with_upgrades();
+        let has_lingered = async {
+            handover.begun().await;
+            // A later call must be bound by the daemon that has the latest results.
+            if !link.gateway.session.rules().agent.tools().values().any(|tool| !tool.bind.is_empty()) {
+                tokio::time::sleep(LINGER).await;
+            }
+        };
+        serve_until(connection, Box::pin(has_lingered), |connection| connection.graceful_shutdown()).await
     };
     let upgraded = link.upgraded.lock().take();
     match (outcome, upgraded) {
@@ -154,6 +170,31 @@ async fn speak(link: &Arc<ClientConnection>, socket: Socket, streams: Tasks) -> 
         _ => {}
     }
     Ok(())
+}
+
+/// After a hand-over, an HTTP/1 client is told to take its next request to the new daemon.
+async fn answer(link: Arc<ClientConnection>, request: Request<Incoming>) -> io::Result<Response<Reply>> {
+    let (gateway, is_http1) = (link.gateway.clone(), request.version() < Version::HTTP_2);
+    let mut response = exchange::answer(link, request).await?;
+    if is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS && gateway.handover.has_begun() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+/// Serves a connection to its end, and at `time_to_close` has it finish its requests and take no more.
+async fn serve_until<C: Future>(
+    connection: C,
+    time_to_close: impl Future<Output = ()>,
+    close: impl FnOnce(Pin<&mut C>),
+) -> C::Output {
+    let mut connection = Box::pin(connection);
+    tokio::select! {
+        biased;
+        outcome = &mut connection => return outcome,
+        () = time_to_close => close(connection.as_mut()),
+    }
+    connection.await
 }
 
 /// Returns the decrypted connection and whether it speaks HTTP/2, unless the client just left.

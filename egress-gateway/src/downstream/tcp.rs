@@ -1,18 +1,21 @@
 //! One steered TCP connection, from its origin to its verdict.
 
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use egress_common::{DNS_PORT, Origin, TCP};
 use egress_policy::{Action, Check, Decision, HostName, Permit, Protocol, Reason, Refusal};
-use egress_session::{NotAdmitted, Rules, attempt};
+use egress_session::{Flow, NotAdmitted, Rules, attempt};
 use egress_system::clock::now;
 use egress_system::syn;
 use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, debug, debug_span};
 
 use super::refusal::{self, AppProtocol};
@@ -20,9 +23,12 @@ use super::{limit, server};
 use crate::codec::hello;
 use crate::codec::opening::Opening;
 use crate::context::Gateway;
-use crate::relay::http;
-use crate::relay::splice::{self, reset};
-use crate::upstream::dial::Upstream;
+use crate::handed::Handed;
+use crate::relay::progress::{HttpProgress, Progress};
+use crate::relay::splice::reset;
+use crate::relay::{carry, http};
+use crate::upstream::dial;
+use crate::upstream::route::Route;
 
 /// How long a client may take to name its server.
 const NAME_WITHIN: Duration = Duration::from_secs(10);
@@ -33,7 +39,9 @@ const MAX_OPENING: usize = 64 << 10;
 /// A steered connection, and what it has shown so far.
 struct Client {
     stream: TcpStream,
-    target: SocketAddr,
+    origin: Origin,
+    /// One of the connections that its sandbox may have open.
+    turn: Option<OwnedSemaphorePermit>,
     /// What has been read of it, and not yet passed on.
     read: Vec<u8>,
     protocol: AppProtocol,
@@ -46,12 +54,31 @@ struct Allowed {
     permit: Permit,
     /// The refusal that observe mode set aside.
     observed: Option<Refusal>,
-    upstream: Upstream,
+    route: Route,
 }
 
-pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
+/// What becomes of a connection.
+enum Fate {
+    Left,
+    Busy(Decision),
+    Refused(Decision),
+    LookUps,
+    Inspected(Decision, Permit, Route),
+    Relayed(Decision, Flow, Route),
+}
+
+pub(super) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, v6: bool) {
     for taken in 1.. {
-        let Some(accepted) = gateway.ending.run_until_cancelled(listener.accept()).await else { break };
+        let accepted = tokio::select! {
+            biased;
+            () = gateway.ending.cancelled() => break,
+            // Connections wait in its backlog for the next daemon.
+            () = gateway.handover.begun() => {
+                let listener = listener.into_std().map(OwnedFd::from);
+                return gateway.handover.add(Handed::Listener { udp: false, v6 }, Vec::from_iter(listener));
+            }
+            accepted = listener.accept() => accepted,
+        };
         match accepted {
             Ok((client, from)) => accept(&gateway, client, from),
             // Out of descriptors, most likely.
@@ -73,73 +100,96 @@ fn accept(gateway: &Arc<Gateway>, client: TcpStream, from: SocketAddr) {
     let origin =
         syn::sequence_number(&client).and_then(|token| gateway.steering.origin(TCP, from.port(), token));
     let Some(origin) = origin else { return reset(&client) };
-    // No name, path or header is logged, since any of them can hold a secret.
-    let span = debug_span!("connection", session = %gateway.session.identity().id, pid = origin.process.pid, port = from.port());
-    gateway.tasks.spawn(connection(gateway.clone(), client, origin).instrument(span));
+    start(gateway, client, origin, Vec::new());
 }
 
-async fn connection(gateway: Arc<Gateway>, stream: TcpStream, origin: Origin) {
-    let (session, target) = (&gateway.session, SocketAddr::from(origin.target));
-    let attempt = || attempt(Action::Connect, &origin.target, &origin.process);
-    debug!(to_port = target.port(), "accepted; waiting for its turn");
-    let Some(_turn) = gateway.connections.permit().await else {
-        return refusal::turn_away_at_once(session, &stream, &limit::deny(session, attempt()));
+/// `read` is what the last daemon had read of it.
+pub(super) fn start(gateway: &Arc<Gateway>, stream: TcpStream, origin: Origin, read: Vec<u8>) {
+    // No name, path or header is logged, since any of them can hold a secret.
+    let span = debug_span!(
+        "connection",
+        session = %gateway.session.identity().id,
+        pid = origin.process.pid,
+        port = stream.peer_addr().map_or(0, |from| from.port())
+    );
+    let client = Client { stream, origin, read, protocol: AppProtocol::Unknown, named: None, turn: None };
+    gateway.tasks.spawn(connection(gateway.clone(), client, gateway.handover.hold()).instrument(span));
+}
+
+async fn connection(gateway: Arc<Gateway>, mut client: Client, hold: TaskTrackerToken) {
+    let fate = tokio::select! {
+        biased;
+        fate = Box::pin(decide(&gateway, &mut client)) => Some(fate),
+        () = gateway.handover.begun() => None,
     };
-    if target.port() == DNS_PORT {
-        gateway
-            .ending
-            .run_until_cancelled(Box::pin(gateway.resolver.serve_tcp(stream, &origin.process)))
-            .await;
-        return;
-    }
-    let mut client = Client { stream, target, read: Vec::new(), protocol: AppProtocol::Unknown, named: None };
-    let (flow, upstream, attempt) = loop {
-        let (rules, mut attempt) = (session.rules(), attempt());
-        let Allowed { permit, observed, upstream } =
-            match judge(&gateway, &rules, &mut client, &mut attempt).await {
-                Ok(None) => return,
-                // The client may have taken long to name its server.
-                _ if rules.is_stale() => continue,
-                Ok(Some(allowed)) => allowed,
-                Err(refusal) => {
-                    let denial = session.verdicts.deny(&rules, attempt, refusal);
-                    return refusal::turn_away(session, client.stream, client.protocol, &denial).await;
-                }
-            };
-        if permit.check() == Check::Payload && client.protocol != AppProtocol::Unknown {
-            let Client { stream, read, protocol, .. } = client;
-            return Box::pin(server::serve(
-                gateway.clone(),
-                stream,
-                read,
-                protocol,
-                attempt,
-                permit,
-                upstream,
-            ))
-            .await;
+    let Client { mut stream, origin, read, protocol, turn: _turn, .. } = client;
+    match fate {
+        None => carry::hand_over(&gateway, Some(Handed::connection(&origin, read)), [stream]),
+        Some(Fate::Left) => {}
+        Some(Fate::Busy(denial)) => refusal::turn_away_at_once(&gateway.session, &stream, &denial),
+        Some(Fate::Refused(denial)) => {
+            drop(hold);
+            refusal::turn_away(&gateway.session, stream, protocol, &denial).await;
         }
-        match session.open(&rules, attempt.clone(), &permit, observed.as_ref()) {
-            Ok(flow) => break (flow, upstream, attempt),
-            Err(NotAdmitted::Stale) => {}
-            Err(NotAdmitted::Refused(reason)) => {
-                let denial = Decision { reason: Some(reason), ..attempt };
-                return refusal::turn_away(session, client.stream, client.protocol, &denial).await;
+        Some(Fate::LookUps) => {
+            let answering =
+                gateway.resolver.serve_tcp(&mut stream, &origin.process, gateway.handover.begun());
+            let is_between_queries = tokio::select! {
+                answered = Box::pin(answering) => answered.is_ok(),
+                () = gateway.ending.cancelled() => false,
+                () = gateway.handover.overdue() => false,
+            };
+            if is_between_queries {
+                carry::hand_over(&gateway, Some(Handed::connection(&origin, read)), [stream]);
             }
         }
-    };
-    let Client { stream, read, protocol, .. } = client;
-    let carried = async {
-        let server = upstream.dial(&gateway, flow.admitted()).await.inspect_err(|_| reset(&stream))?;
-        debug!("relaying");
-        let ends = splice::Ends::new(&gateway, &flow, &stream, &server);
-        match protocol {
-            AppProtocol::Http => Box::pin(http::carry(ends, read, &attempt)).await,
-            AppProtocol::Tls | AppProtocol::Unknown => ends.carry(read).await,
+        // TLS cannot be handed over, so this one finishes here.
+        Some(Fate::Inspected(attempt, permit, route)) => {
+            drop(hold);
+            Box::pin(server::serve(gateway.clone(), stream, read, protocol, attempt, permit, route)).await;
         }
-    };
-    splice::until_revoked(&flow, &stream, Box::pin(carried)).await;
+        Some(Fate::Relayed(attempt, flow, route)) => {
+            let http =
+                (protocol == AppProtocol::Http).then(|| HttpProgress { attempt, ..HttpProgress::default() });
+            let progress = Progress { read, http: http.map(Box::new), ..Progress::default() };
+            Box::pin(carry::dial_and_carry(&gateway, flow, stream, route, progress)).await;
+        }
+    }
     debug!("closed");
+}
+
+/// Nothing is recorded or lost if this is dropped at a wait.
+async fn decide(gateway: &Gateway, client: &mut Client) -> Fate {
+    let (session, Origin { target, process, .. }) = (&gateway.session, client.origin);
+    let attempt = || attempt(Action::Connect, &target, &process);
+    debug!(to_port = target.port, "accepted; waiting for its turn");
+    client.turn = gateway.connections.permit().await;
+    if client.turn.is_none() {
+        return Fate::Busy(limit::deny(session, attempt()));
+    }
+    if target.port == DNS_PORT {
+        return Fate::LookUps;
+    }
+    loop {
+        let (rules, mut attempt) = (session.rules(), attempt());
+        let Allowed { permit, observed, route } = match judge(gateway, &rules, client, &mut attempt).await {
+            Ok(None) => return Fate::Left,
+            // The client may have taken long to name its server.
+            _ if rules.is_stale() => continue,
+            Ok(Some(allowed)) => allowed,
+            Err(refusal) => return Fate::Refused(session.verdicts.deny(&rules, attempt, refusal)),
+        };
+        if permit.check() == Check::Payload && client.protocol != AppProtocol::Unknown {
+            return Fate::Inspected(attempt, permit, route);
+        }
+        match session.open(&rules, attempt.clone(), &permit, observed.as_ref()) {
+            Ok(flow) => return Fate::Relayed(attempt, flow, route),
+            Err(NotAdmitted::Stale) => {}
+            Err(NotAdmitted::Refused(reason)) => {
+                return Fate::Refused(Decision { reason: Some(reason), ..attempt });
+            }
+        }
+    }
 }
 
 /// Judges a connection by its address, and then by the server that it names. `None` if the client has left
@@ -150,7 +200,8 @@ async fn judge(
     client: &mut Client,
     attempt: &mut Decision,
 ) -> Result<Option<Allowed>, Refusal> {
-    let (ip, port) = (client.target.ip(), client.target.port());
+    let target = SocketAddr::from(client.origin.target);
+    let (ip, port) = (target.ip(), target.port());
     let names = gateway.session.addresses.names_of(ip);
     let verdict = rules.agent.connect(ip, port, Protocol::Tcp, &names, now());
     attempt.host = verdict.as_ref().map_or(names.first(), Permit::host).map(ToString::to_string);
@@ -186,9 +237,9 @@ async fn judge(
                 .inspect_err(|_| client.protocol = AppProtocol::of(&client.read))?;
         }
     }
-    let upstream = Upstream::new(gateway, rules, &permit, client.target, attempt).await?;
-    attempt.ip = Some(upstream.address());
-    Ok(Some(Allowed { permit, observed, upstream }))
+    let route = dial::route(gateway, rules, &permit, target, attempt).await?;
+    attempt.ip = Some(route.first);
+    Ok(Some(Allowed { permit, observed, route }))
 }
 
 impl Client {
@@ -204,11 +255,13 @@ impl Client {
 /// Reads until the client has named its server, by TLS or by HTTP.
 async fn server_name(client: &mut TcpStream, read: &mut Vec<u8>) -> Result<HostName, Reason> {
     let mut hello = hello::Reader::default();
-    while read.len() < MAX_OPENING {
-        let before = read.len();
-        read.reserve(2048);
-        if client.read_buf(read).await.unwrap_or(0) == 0 {
-            return Err(Reason::NoServerName);
+    let mut before = 0;
+    while before < MAX_OPENING {
+        if read.len() == before {
+            read.reserve(2048);
+            if client.read_buf(read).await.unwrap_or(0) == 0 {
+                return Err(Reason::NoServerName);
+            }
         }
         let opening = match AppProtocol::of(read) {
             AppProtocol::Tls => hello.advance(read),
@@ -216,7 +269,7 @@ async fn server_name(client: &mut TcpStream, read: &mut Vec<u8>) -> Result<HostN
             AppProtocol::Unknown => Opening::Unnamed,
         };
         match opening {
-            Opening::Incomplete => {}
+            Opening::Incomplete => before = read.len(),
             Opening::Named(name) => return HostName::parse(&name).map_err(|_| Reason::NoServerName),
             Opening::Unnamed => return Err(Reason::NoServerName),
             Opening::Malformed => break,

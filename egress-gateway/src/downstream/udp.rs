@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +21,7 @@ use tokio::net::UdpSocket;
 use tokio::task::AbortHandle;
 
 use crate::context::Gateway;
+use crate::handed::{Handed, Path};
 use crate::resolver::Reply;
 
 /// For each sandbox and family. One more closes the one that has been idle longest.
@@ -28,13 +29,6 @@ const MAX_RELAYS: usize = 256;
 pub const IDLE: Duration = Duration::from_secs(120);
 
 thread_local!(static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; 1 << 16].into()));
-
-/// A client's socket, and the alias that stands for where it is sending.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Path {
-    client: SocketAddr,
-    alias: IpAddr,
-}
 
 struct Relay {
     target: SocketAddr,
@@ -50,23 +44,50 @@ struct Server {
     relays: HashMap<Path, (std::sync::Weak<Relay>, AbortHandle)>,
 }
 
-pub(crate) async fn serve(gateway: Arc<Gateway>, socket: UdpSocket) {
-    let (ending, socket) = (gateway.ending.clone(), Arc::new(socket));
-    let mut server = Server { gateway, socket: socket.clone(), relays: HashMap::new() };
-    ending
-        .run_until_cancelled(async {
-            for taken in 1.. {
-                let _ = socket.async_io(Interest::READABLE, || server.take_one()).await;
-                server.gateway.give_way(taken).await;
-            }
-        })
-        .await;
-    // What a process sent just before it ended.
-    while server.take_one().is_ok() {}
+/// A relay that the last daemon had.
+pub(super) struct Resumed {
+    pub(super) path: Path,
+    pub(super) target: SocketAddr,
+    pub(super) outside: UdpSocket,
+    pub(super) flow: Flow,
+}
+
+pub(super) async fn serve(gateway: Arc<Gateway>, socket: UdpSocket, v6: bool, resumed: Vec<Resumed>) {
+    let socket = Arc::new(socket);
+    let mut server = Server { gateway: gateway.clone(), socket: socket.clone(), relays: HashMap::new() };
+    for Resumed { path, target, outside, flow } in resumed {
+        server.start(path, Relay { target, outside, flow, last_used: boot_time().into() });
+    }
+    let serving = async {
+        for taken in 1.. {
+            let _ = socket.async_io(Interest::READABLE, || server.take_one()).await;
+            gateway.give_way(taken).await;
+        }
+    };
+    tokio::select! {
+        () = serving => {}
+        // Takes what a process sent just before it ended.
+        () = gateway.ending.cancelled() => while server.take_one().is_ok() {},
+        () = gateway.handover.begun() => server.hand_over(v6),
+    }
     server.relays.values().for_each(|(_, task)| task.abort());
 }
 
 impl Server {
+    fn hand_over(&self, v6: bool) {
+        let add = |item, socket: &UdpSocket| {
+            self.gateway.handover.add(item, Vec::from_iter(socket.as_fd().try_clone_to_owned()));
+        };
+        add(Handed::Listener { udp: true, v6 }, &self.socket);
+        for (path, (relay, _)) in &self.relays {
+            if let Some(relay) = relay.upgrade()
+                && let Some(flow) = relay.flow.hand_over()
+            {
+                add(Handed::Datagrams { flow, path: *path, target: relay.target }, &relay.outside);
+            }
+        }
+    }
+
     fn take_one(&mut self) -> io::Result<()> {
         BUFFER.with_borrow_mut(|buffer| {
             let (length, path) = receive(&self.socket, buffer)?;
@@ -87,9 +108,15 @@ impl Server {
         match self.gateway.resolver.ask(message, &origin.process, false) {
             Reply::Now(reply) => send(&self.socket, &reply, path),
             Reply::Later(pending) => {
-                let (resolver, socket) = (self.gateway.resolver.clone(), self.socket.clone());
-                let answer = async move { send(&socket, &pending.reply(&resolver).await, path) };
-                tokio::spawn(self.gateway.ending.clone().run_until_cancelled_owned(answer));
+                let (gateway, socket) = (self.gateway.clone(), self.socket.clone());
+                self.gateway.spawn_held(async move {
+                    tokio::select! {
+                        reply = pending.reply(&gateway.resolver) => send(&socket, &reply, path),
+                        () = gateway.ending.cancelled() => {}
+                        // The client asks again.
+                        () = gateway.handover.overdue() => {}
+                    }
+                });
             }
             Reply::Never => {}
         }
@@ -132,8 +159,11 @@ impl Server {
         });
         let flow = flow.ok()?;
         let outside = connect(target).inspect_err(|error| flow.fail(error)).ok()?;
-        let relay = Arc::new(Relay { target, outside, flow, last_used: boot_time().into() });
+        self.start(path, Relay { target, outside, flow, last_used: boot_time().into() })
+    }
 
+    fn start(&mut self, path: Path, relay: Relay) -> Option<Arc<Relay>> {
+        let relay = Arc::new(relay);
         if self.relays.len() >= MAX_RELAYS {
             let last_used =
                 |relay: &std::sync::Weak<Relay>| relay.upgrade().map(|relay| relay.last_used.load(Relaxed));

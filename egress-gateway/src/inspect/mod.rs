@@ -136,7 +136,7 @@ impl Inspector {
             max_base64: limits.max_base64.and_then(|most| most.try_into().ok()),
             max_decoded,
             may_carry,
-            shown: self.store.as_deref().map(Store::shown),
+            shown: self.store.as_deref().map(Store::all_shown),
         };
         let Some(finding) = self.scanner.scan(part, &options) else { return Ok(()) };
         let mut objection = Objection::of(&finding);

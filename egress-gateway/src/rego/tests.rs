@@ -13,7 +13,8 @@ fn load(source: &str) -> Result<Rego, PolicyError> {
     std::fs::write(folder.path().join("bot.rego"), source).unwrap();
     let file = folder.path().join("policy.yaml");
     std::fs::write(&file, SETTINGS).unwrap();
-    let (policy, _) = egress_system::policy_file::read(&file).unwrap();
+    let source = egress_system::policy_file::read_file(&file).unwrap();
+    let policy = egress_system::policy_file::load(source, Default::default(), &[]).unwrap();
     Rego::of(policy.agent(None).unwrap()).map(Option::unwrap)
 }
 

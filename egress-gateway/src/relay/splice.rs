@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use egress_session::Flow;
 use nix::fcntl::{SpliceFFlags, splice};
+use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -25,14 +26,28 @@ const LAST_ANSWER: Duration = Duration::from_millis(100);
 
 thread_local!(static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_BYTES].into()));
 
-/// The two sockets of a flow. Unless it ends in order, both are reset, so neither side takes a cut for the end.
+/// The two sockets of a flow. Its futures can be dropped at any wait, and no byte is lost or counted twice.
 pub(crate) struct Ends<'a> {
     pub(crate) gateway: &'a Gateway,
     pub(crate) flow: &'a Flow,
     /// The sandbox's side.
     pub(crate) inside: &'a TcpStream,
     pub(crate) outside: &'a TcpStream,
-    in_order: bool,
+    /// Where a dropped future leaves what it had counted and not written, for each [`Way`].
+    pub(crate) unwritten: [Mutex<Vec<u8>>; 2],
+}
+
+/// What is left to write of something that has been counted.
+struct Unwritten<'a> {
+    left_in: &'a Mutex<Vec<u8>>,
+    bytes: &'a [u8],
+}
+
+/// A pipe with bytes in it that have been counted.
+struct Piped<'a> {
+    left_in: &'a Mutex<Vec<u8>>,
+    pipe: &'a Pipe,
+    held: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,39 +61,19 @@ pub(crate) fn reset(stream: &TcpStream) {
     let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
 }
 
-/// Runs the work of a flow until it ends or is revoked.
-pub(crate) async fn until_revoked(
-    flow: &Flow,
-    client: &TcpStream,
-    work: impl Future<Output = io::Result<()>>,
-) {
-    tokio::select! {
-        biased;
-        ended = work => ended.unwrap_or_else(|error| flow.fail(error)),
-        _ = flow.revoked() => reset(client),
-    }
-}
-
-impl<'a> Ends<'a> {
-    pub(crate) fn new(
-        gateway: &'a Gateway,
-        flow: &'a Flow,
-        inside: &'a TcpStream,
-        outside: &'a TcpStream,
-    ) -> Self {
-        Self { gateway, flow, inside, outside, in_order: false }
-    }
-
-    /// Carries both ways to their end. `first` is what was read from the inside already.
-    pub(crate) async fn carry(mut self, first: Vec<u8>) -> io::Result<()> {
+impl Ends<'_> {
+    /// Also passes a half-close on. `first` is what was read from the inside already.
+    pub(crate) async fn carry(&self, first: &mut Vec<u8>) -> io::Result<()> {
         let out = async {
-            self.send(Way::Out, &first).await?;
-            drop(first);
+            self.flush(Way::Out).await?;
+            self.send(Way::Out, &std::mem::take(first)).await?;
             self.pump_to_the_end(Way::Out).await
         };
-        self.both(out, self.pump_to_the_end(Way::In)).await?;
-        self.end_in_order();
-        Ok(())
+        let back = async {
+            self.flush(Way::In).await?;
+            self.pump_to_the_end(Way::In).await
+        };
+        self.both(out, back).await
     }
 
     /// Waits for both directions, but not for an answer that nobody is left to read.
@@ -112,13 +107,8 @@ impl<'a> Ends<'a> {
         }
     }
 
-    pub(crate) fn end_in_order(&mut self) {
-        self.in_order = true;
-    }
-
-    /// Passes on a half-close too.
-    pub(crate) async fn pump_to_the_end(&self, way: Way) -> io::Result<()> {
-        self.pump(way, u64::MAX).await?;
+    async fn pump_to_the_end(&self, way: Way) -> io::Result<()> {
+        self.pump(way, &mut { u64::MAX }).await?;
         self.shut(way);
         Ok(())
     }
@@ -130,7 +120,13 @@ impl<'a> Ends<'a> {
 
     pub(crate) async fn send(&self, way: Way, bytes: &[u8]) -> io::Result<()> {
         self.count(way, bytes.len())?;
-        write_all(self.sockets(way).1, bytes).await
+        self.write_all(way, bytes).await
+    }
+
+    /// Writes what the last daemon had counted. It comes before anything else that way.
+    pub(crate) async fn flush(&self, way: Way) -> io::Result<()> {
+        let bytes = std::mem::take(&mut *self.unwritten[way as usize].lock());
+        self.write_all(way, &bytes).await
     }
 
     /// Appends what has arrived to `buffer`, and returns how much that was; zero at the end.
@@ -138,10 +134,10 @@ impl<'a> Ends<'a> {
         read(self.sockets(way).0, BUFFER_BYTES, |bytes| buffer.write_all(bytes)).await
     }
 
-    /// Moves `left` bytes, and says whether there were that many.
-    pub(crate) async fn pump(&self, way: Way, mut left: u64) -> io::Result<bool> {
+    /// Moves `left` bytes, counting that down, and says whether there were that many.
+    pub(crate) async fn pump(&self, way: Way, left: &mut u64) -> io::Result<bool> {
         let (from, to) = self.sockets(way);
-        while left > 0 {
+        while *left > 0 {
             let mut unwritten = Vec::new();
             let pass_on = |bytes: &[u8]| {
                 self.count(way, bytes.len())?;
@@ -150,48 +146,57 @@ impl<'a> Ends<'a> {
                     .or_else(|error| if would_block(&error) { Ok(0) } else { Err(error) })?;
                 unwritten.write_all(&bytes[written..])
             };
-            let length = read(from, left.min(BUFFER_BYTES as u64) as usize, pass_on).await?;
+            let length = read(from, (*left).min(BUFFER_BYTES as u64) as usize, pass_on).await?;
             if length == 0 {
                 return Ok(false);
             }
-            write_all(to, &unwritten).await?;
-            left -= length as u64;
+            *left -= length as u64;
+            self.write_all(way, &unwritten).await?;
             if length == BUFFER_BYTES
                 && let Some(pipe) = self.gateway.shared.pipes.take()
             {
-                left -= self.splice(way, pipe, left).await?;
+                self.splice(way, pipe, left).await?;
             }
         }
         Ok(true)
     }
 
     /// Moves what is waiting. Telling the end of the stream from a pause is left to the next read.
-    async fn splice(&self, way: Way, pipe: Pipe, most: u64) -> io::Result<u64> {
+    async fn splice(&self, way: Way, pipe: Pipe, left: &mut u64) -> io::Result<()> {
         let (from, to) = self.sockets(way);
         let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
-        let mut moved = 0;
-        while moved < most {
-            let step = (most - moved).min(SPLICE_STEP) as usize;
-            let mut held = match splice(from, None, &pipe.inlet, None, step, flags) {
+        while *left > 0 {
+            let step = (*left).min(SPLICE_STEP) as usize;
+            let held = match splice(from, None, &pipe.inlet, None, step, flags) {
                 Ok(0) | Err(nix::Error::EAGAIN) => break,
                 held => held?,
             };
             self.count(way, held)?;
-            moved += held as u64;
-            let has_caught_up = held < BUFFER_BYTES;
-            while held > 0 {
-                held -= to
-                    .async_io(Interest::WRITABLE, || Ok(splice(&pipe.outlet, None, to, None, held, flags)?))
-                    .await?;
+            *left -= held as u64;
+            let mut piped = Piped { left_in: &self.unwritten[way as usize], pipe: &pipe, held };
+            while piped.held > 0 {
+                let pass_on = || Ok(splice(&pipe.outlet, None, to, None, piped.held, flags)?);
+                piped.held -= to.async_io(Interest::WRITABLE, pass_on).await?;
             }
-            if has_caught_up {
+            if held < BUFFER_BYTES {
                 break;
             }
             // A fast stream must not keep a worker to itself.
             tokio::task::yield_now().await;
         }
         self.gateway.shared.pipes.give_back(pipe);
-        Ok(moved)
+        Ok(())
+    }
+
+    async fn write_all(&self, way: Way, bytes: &[u8]) -> io::Result<()> {
+        let (to, mut rest) =
+            (self.sockets(way).1, Unwritten { left_in: &self.unwritten[way as usize], bytes });
+        while !rest.bytes.is_empty() {
+            let write = || SockRef::from(to).send_with_flags(rest.bytes, libc::MSG_NOSIGNAL);
+            let written = to.async_io(Interest::WRITABLE, write).await?;
+            rest.bytes = &rest.bytes[written..];
+        }
+        Ok(())
     }
 
     fn count(&self, way: Way, bytes: usize) -> io::Result<()> {
@@ -209,10 +214,22 @@ impl<'a> Ends<'a> {
     }
 }
 
-impl Drop for Ends<'_> {
+impl Drop for Unwritten<'_> {
     fn drop(&mut self) {
-        if !self.in_order {
-            [self.inside, self.outside].into_iter().for_each(reset);
+        if !self.bytes.is_empty() {
+            *self.left_in.lock() = self.bytes.into();
+        }
+    }
+}
+
+impl Drop for Piped<'_> {
+    fn drop(&mut self) {
+        if self.held > 0 {
+            let mut bytes = vec![0; self.held];
+            // One read empties a pipe.
+            let length = nix::unistd::read(&self.pipe.outlet, &mut bytes).unwrap_or(0);
+            bytes.truncate(length);
+            *self.left_in.lock() = bytes;
         }
     }
 }
@@ -245,16 +262,6 @@ async fn read(
             return outcome;
         }
     }
-}
-
-async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        let written = to
-            .async_io(Interest::WRITABLE, || SockRef::from(to).send_with_flags(bytes, libc::MSG_NOSIGNAL))
-            .await?;
-        bytes = &bytes[written..];
-    }
-    Ok(())
 }
 
 fn would_block(error: &io::Error) -> bool {

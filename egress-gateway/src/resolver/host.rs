@@ -6,12 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use egress_policy::{Agent, HostName, Mode, Source};
-use egress_session::{Admitted, Machine};
+use egress_session::Admitted;
 use egress_system::clock::now;
 use egress_system::diag::Diag;
 use egress_system::sampled::Sampled;
 use hickory_resolver::proto::rr::RecordType;
-use nix::unistd::User;
 use parking_lot::Mutex;
 
 use super::resolv_conf::ResolvConf;
@@ -30,8 +29,8 @@ pub struct Host {
     ports: Sampled<BTreeSet<u16>>,
 }
 
-impl Machine for Host {
-    fn is_own(&self, ip: IpAddr) -> bool {
+impl Host {
+    pub fn is_own(&self, ip: IpAddr) -> bool {
         let list = || {
             let addresses = nix::ifaddrs::getifaddrs().ok()?.filter_map(|interface| interface.address);
             let ip = |address: nix::sys::socket::SockaddrStorage| {
@@ -45,12 +44,12 @@ impl Machine for Host {
         self.addresses.get(list).is_none_or(|own| own.contains(&ip))
     }
 
-    fn listening_ports(&self) -> Arc<BTreeSet<u16>> {
+    pub fn listening_ports(&self) -> Arc<BTreeSet<u16>> {
         self.ports.get(|| Some(Diag::open().ok()?.listening_ports())).unwrap_or_default()
     }
 
     /// Clients read those without asking anyone.
-    fn pinned_for(&self, agent: &Agent) -> Vec<(HostName, IpAddr)> {
+    pub fn pinned_for(&self, agent: &Agent) -> Vec<(HostName, IpAddr)> {
         let (table, now) = (self.hosts_file(), now());
         let pairs = table.iter().flat_map(|(host, addresses)| addresses.iter().map(move |ip| (host, *ip)));
         let is_usable = |(host, ip): &(&HostName, IpAddr)| {
@@ -63,16 +62,6 @@ impl Machine for Host {
         pairs.filter(is_usable).take(MAX_PINNED).map(|(host, ip)| (host.clone(), ip)).collect()
     }
 
-    fn uid_of(&self, user: &str) -> Option<u32> {
-        Some(User::from_name(user).ok()??.uid.as_raw())
-    }
-
-    fn user_name(&self, uid: u32) -> String {
-        egress_system::user::name_of(uid)
-    }
-}
-
-impl Host {
     /// Says whether `/etc/hosts` has changed since this was last asked.
     pub fn refresh(&self) -> bool {
         let version = version("/etc/hosts");

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use egress_content::scan::mask;
 use egress_policy::{Decision, HostName, Reason, Refusal, Source};
-use egress_session::{Admitted, Machine, NotAdmitted, Rules, Session};
+use egress_session::{Admitted, NotAdmitted, Rules, Session};
 use egress_system::clock::now;
 use hickory_resolver::proto::op::ResponseCode;
 use hickory_resolver::proto::rr::{RData, RecordType};

@@ -119,14 +119,26 @@ impl Resolver {
         }
     }
 
-    pub(crate) async fn serve_tcp(&self, mut client: TcpStream, process: &Process) -> std::io::Result<()> {
+    /// Succeeds only by `stop`, and then between two queries.
+    pub(crate) async fn serve_tcp(
+        &self,
+        client: &mut TcpStream,
+        process: &Process,
+        stop: impl Future<Output = ()>,
+    ) -> std::io::Result<()> {
+        let (mut stop, mut first) = (std::pin::pin!(stop), [0]);
         loop {
+            tokio::select! {
+                biased;
+                () = &mut stop => return Ok(()),
+                peeked = timeout(IDLE, client.peek(&mut first)) => peeked??,
+            };
             let mut message = vec![0; timeout(IDLE, client.read_u16()).await??.into()];
             timeout(IDLE, client.read_exact(&mut message)).await??;
             let reply = match self.ask(&message, process, true) {
                 Reply::Now(reply) => reply,
                 Reply::Later(pending) => pending.reply(self).await,
-                Reply::Never => return Ok(()),
+                Reply::Never => return Err(std::io::ErrorKind::InvalidData.into()),
             };
             timeout(IDLE, client.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()))
                 .await??;

@@ -1,5 +1,4 @@
-//! The gateway's certificate authority, making a sandbox trust it, and whom the gateway trusts in turn.
+//! The gateway's certificate authority, and whom the gateway trusts.
 
 pub mod ca;
-pub(crate) mod prepare;
 pub mod trust;

@@ -21,7 +21,7 @@ pub fn client_config(files: &FileAccess, ca: Option<&Path>) -> Result<ClientConf
         Some(path) => {
             read_pem(files, path).with_context(|| format!("reading the `ca` file {}", path.display()))?
         }
-        None => rustls_native_certs::load_native_certs().certs,
+        None => files.host_roots()?.into_iter().map(CertificateDer::from).collect(),
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);

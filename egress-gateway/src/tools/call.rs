@@ -1,12 +1,13 @@
 //! One call of a tool.
 
 use egress_content::tools::ExactJson;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::text::malformed;
 use crate::inspect::Objection;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub(super) tool: String,
     /// Always an object.

@@ -1,29 +1,32 @@
 //! What the answers to a client's requests will be, and what to keep of them.
 
+use serde::{Deserialize, Serialize};
+
 use super::table::Key;
 
 /// A field that some tool's `bind` wants of a result, and where to keep it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Wanted {
     pub(super) field: String,
     pub(super) key: Key,
 }
 
 /// The requests with one id that have no answer yet.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Pending {
     pub(super) count: u32,
     pub(super) expects: Expects,
 }
 
 /// A call whose result has yet to come.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct AwaitedResult {
     pub(super) tool: String,
     pub(super) wanted: Vec<Wanted>,
 }
 
 /// What an answer will be.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Expects {
     /// No tool's result.
     Other,

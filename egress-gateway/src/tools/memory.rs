@@ -3,16 +3,18 @@
 //! Tools are named without their server, so one server must not be able to answer for another's tool of the same name.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use egress_content::tools::{ExactJson, Schema};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::call::Call;
 use super::expected::{AwaitedResult, Pending};
 use super::servers::{Missing, Server, Witness};
 use super::table::{Key, Table};
+use crate::successor::{Field, News, Successor};
 
 /// In bytes of JSON.
 const VALUES: usize = 4 << 20;
@@ -29,9 +31,12 @@ pub(crate) struct Memory {
     pub(crate) long_messages: Semaphore,
     /// One message is judged at a time, which bounds the threads and memory that the sandbox can take.
     pub(crate) judging: Semaphore,
+    /// With the session, once that is handed over.
+    successor: OnceLock<(Arc<dyn Successor>, String)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Tables {
     /// Fields of results, for `bind`.
     pub(super) values: Table<ExactJson, VALUES>,
@@ -50,7 +55,7 @@ pub(super) struct Tables {
 }
 
 /// The tools that a server has listed, or has given a result of.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Offer {
     tools: BTreeSet<String>,
     /// Whether the last page of its list was seen, so that a tool which is not here is another server's.
@@ -58,6 +63,21 @@ pub(super) struct Offer {
 }
 
 impl Memory {
+    /// The tables as JSON. Later results go to `successor` too.
+    pub(super) fn hand_over(
+        &self,
+        successor: Arc<dyn Successor>,
+        session: &str,
+    ) -> serde_json::Result<String> {
+        self.successor.get_or_init(|| (successor, session.into()));
+        serde_json::to_string(&[&*self.sandbox.lock(), &*self.gateway.lock()])
+    }
+
+    pub(super) fn restore(&self, tables: &str) -> serde_json::Result<()> {
+        [*self.sandbox.lock(), *self.gateway.lock()] = serde_json::from_str::<[Tables; 2]>(tables)?;
+        Ok(())
+    }
+
     pub(super) fn note_offer<'a>(
         &self,
         server: Server<'_>,
@@ -74,6 +94,12 @@ impl Memory {
 
     /// Keeps a field of a result of `tool`, or with `None` forgets that of an earlier result.
     pub(super) fn keep_field(&self, server: Server<'_>, tool: &str, slot: Key, field: Option<ExactJson>) {
+        if let Some((successor, session)) = self.successor.get() {
+            // Or it would go on binding calls to the result before this one. If it is gone, so is that result.
+            let field =
+                Field { server: server.name.into(), tool: tool.into(), slot: slot.0, value: field.clone() };
+            let _ = successor.tell(&News::Field { session: session.clone(), field });
+        }
         let key = Key::of((Key::of(server.name), slot));
         let Some(field) = field else {
             self.of(server.witness).lock().values.remove(key);
@@ -129,6 +155,7 @@ impl Default for Memory {
             gateway: Mutex::default(),
             long_messages: Semaphore::new(2),
             judging: Semaphore::new(1),
+            successor: OnceLock::new(),
         }
     }
 }

@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::mcp::legacy::LegacyStreams;
 use super::memory::Memory;
+use super::servers::{Server, Witness};
+use super::table::Key;
 use crate::snapshot::InForce;
+use crate::successor::{Field, Successor};
 
 pub struct Tools {
     pub(crate) memory: Memory,
@@ -24,8 +27,23 @@ impl Tools {
             legacy_streams: LegacyStreams::default(),
             in_force,
             context,
-            conversations: AtomicU64::new(0),
+            // Apart from the last daemon's numbers, under which it may have handed requests over.
+            conversations: AtomicU64::new(egress_system::clock::boot_time()),
         }
+    }
+
+    /// What the gate remembers, for [`Tools::restore`] in the next daemon.
+    pub fn hand_over(&self, successor: Arc<dyn Successor>) -> serde_json::Result<String> {
+        self.memory.hand_over(successor, &self.in_force.session.identity().id)
+    }
+
+    pub fn restore(&self, memory: &str) -> serde_json::Result<()> {
+        self.memory.restore(memory)
+    }
+
+    /// Takes a result that a daemon which has handed over has seen.
+    pub fn take_field(&self, Field { server, tool, slot, value }: Field) {
+        self.memory.keep_field(Server { witness: Witness::Gateway, name: &server }, &tool, Key(slot), value);
     }
 
     /// Numbers an HTTP request that belongs to no MCP session, as each is a conversation of its own.

@@ -1,15 +1,15 @@
 //! A table of a fixed size, which forgets its oldest entries first.
 
 use hashlink::LinkedHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 /// What is charged for each entry, beyond its bytes.
 const OVERHEAD: usize = 256;
 
 /// Names an entry. It is a hash, so it has one size whatever the agent chose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-pub(super) struct Key([u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Key(pub(super) [u8; 32]);
 
 pub(super) struct Table<V, const CAPACITY: usize> {
     /// With their sizes.
@@ -62,6 +62,22 @@ impl<V, const CAPACITY: usize> Table<V, CAPACITY> {
 impl<V, const CAPACITY: usize> Default for Table<V, CAPACITY> {
     fn default() -> Self {
         Self { entries: LinkedHashMap::new(), size: 0, evictions: 0 }
+    }
+}
+
+impl<V: Serialize, const CAPACITY: usize> Serialize for Table<V, CAPACITY> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.entries.iter().map(|(key, (value, size))| (key, value, size - OVERHEAD)))
+    }
+}
+
+impl<'de, V: Deserialize<'de>, const CAPACITY: usize> Deserialize<'de> for Table<V, CAPACITY> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut table = Self::default();
+        for (key, value, size) in Vec::deserialize(deserializer)? {
+            table.insert(key, value, size);
+        }
+        Ok(table)
     }
 }
 

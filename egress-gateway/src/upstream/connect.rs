@@ -11,6 +11,7 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
+use super::dial::dial;
 use super::outgoing::Outgoing;
 use crate::check::request::RequestContext;
 use crate::check::stop::Stop;
@@ -54,7 +55,7 @@ pub(crate) async fn connect(
     let link = &context.link;
     let slot = link.gateway.quotas.upstream().await.map_err(|objection| context.deny(objection))?;
     let socket =
-        Socket::new(link.upstream.dial(&link.gateway, admitted).await?, Vec::new(), &link.gateway.quotas);
+        Socket::new(dial(&link.upstream, &link.gateway, admitted).await?, Vec::new(), &link.gateway.quotas);
     let (wire, is_http2) = if link.tls {
         secure(context, socket, http2.is_some()).await?
     } else {

@@ -8,5 +8,6 @@ pub(crate) mod pool;
 pub(crate) mod range;
 pub(crate) mod reply;
 pub(crate) mod response;
+pub(crate) mod route;
 pub(crate) mod send;
 pub(crate) mod transmit;

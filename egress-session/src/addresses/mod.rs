@@ -116,6 +116,11 @@ impl Addresses {
         old.keys().for_each(|key| self.scope.wall.remove_grant(key));
     }
 
+    /// Leaves the wall's entries to the next daemon, and writes no more.
+    pub(crate) fn hand_over(&self) {
+        self.state.lock().installed = Installed { removed: true, ..Installed::default() };
+    }
+
     /// Takes over the last daemon's claims, and the entries that it left in the wall.
     pub(crate) fn adopt(&self, claims: Vec<Claim>, held: Vec<GrantKey>, in_use: impl Fn(IpAddr) -> bool) {
         let mut state = self.state.lock();

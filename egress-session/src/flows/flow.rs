@@ -62,6 +62,12 @@ impl Flow {
         *self.live.ended.wait().await
     }
 
+    /// Gives the flow up, for [`Session::resume`](crate::Session::resume) in the next daemon. `None` if it is over.
+    pub fn hand_over(&self) -> Option<Opened> {
+        let is_over = self.live.ended.initialized() || self.live.error.get().is_some();
+        if is_over { None } else { self.flows.hand_over(self.live.opened.key) }
+    }
+
     /// Notes what went wrong, for the `close` record.
     pub fn fail(&self, error: impl Display) {
         self.live.error.get_or_init(|| error.to_string());

@@ -46,8 +46,9 @@ pub(crate) struct Live {
 
 impl Live {
     pub(super) fn new(opened: Opened) -> Arc<Live> {
-        let (sent, received, ended, error, status) = Default::default();
-        Arc::new(Live { opened, sent, received, ended, error, status })
+        let (sent, received) = opened.handed_over.unwrap_or_default();
+        let (ended, error, status) = Default::default();
+        Arc::new(Live { opened, sent: sent.into(), received: received.into(), ended, error, status })
     }
 }
 
@@ -120,13 +121,34 @@ impl Flows {
         live
     }
 
-    /// Takes over a flow of the last daemon's. One that it carried ended with it.
+    /// Takes over a flow of the last daemon's. One that it carried, and did not hand over, ended with it.
     pub(crate) fn adopt(&self, opened: Opened) {
         let live = self.list(opened);
         if live.opened.direct.is_none() {
             let _ = live.ended.set(Reason::DaemonUnavailable);
-            self.close(live.opened.key, None);
+            self.close(live.opened.key, live.opened.handed_over.map(|(sent, _)| sent));
         }
+    }
+
+    /// Lists a flow that the last daemon has handed over, and that the journal has already.
+    pub(crate) fn resume(&self, opened: Opened) -> Arc<Live> {
+        self.carried.fetch_max(opened.key & !CARRIED, Relaxed);
+        self.list(opened)
+    }
+
+    /// Takes a flow out of the table with no `close` record, which is now the next daemon's to write.
+    pub(super) fn hand_over(&self, key: u64) -> Option<Opened> {
+        let live = self.unlist(key)?;
+        let handed_over = Some((live.sent.load(Relaxed), live.received.load(Relaxed)));
+        let opened = Opened { handed_over, ..live.opened.clone() };
+        self.journal.append(&Entry::Open(opened.clone()));
+        Some(opened)
+    }
+
+    /// The next daemon finds these in the journal.
+    pub(crate) fn forget_direct(&self) {
+        let direct = self.all().into_iter().filter(|live| live.opened.direct.is_some());
+        direct.for_each(|live| drop(self.unlist(live.opened.key)));
     }
 
     /// Replaces the journal with `claims` and the flows that are open.
@@ -159,18 +181,19 @@ impl Flows {
         }
     }
 
-    pub(super) fn close(&self, key: u64, bytes: Option<u64>) {
+    fn unlist(&self, key: u64) -> Option<Arc<Live>> {
         let mut table = self.table.lock();
-        let Some(live) = table.open.remove(&key) else { return };
-        let opened = &live.opened;
-        if table
-            .per_address
-            .get_mut(&opened.ip)
-            .is_some_and(|count| std::mem::replace(count, *count - 1) == 1)
-        {
-            table.per_address.remove(&opened.ip);
+        let live = table.open.remove(&key)?;
+        let ip = live.opened.ip;
+        if table.per_address.get_mut(&ip).is_some_and(|count| std::mem::replace(count, *count - 1) == 1) {
+            table.per_address.remove(&ip);
         }
-        drop(table);
+        Some(live)
+    }
+
+    pub(super) fn close(&self, key: u64, bytes: Option<u64>) {
+        let Some(live) = self.unlist(key) else { return };
+        let opened = &live.opened;
         let destination = opened.destination();
         self.budget.account.ledger.lock().visit(&destination, bytes.unwrap_or(0), 0);
         if opened.seq.is_some() {

@@ -26,6 +26,7 @@ pub(super) struct World {
     pub(super) seconds_passed: Mutex<i64>,
     pub(super) disk_is_full: Mutex<bool>,
     pub(super) saved: Mutex<Option<Ledger>>,
+    pub(super) save_is_due: Mutex<bool>,
     pub(super) alerts: Mutex<Vec<Alert>>,
     pub(super) faults: Faults,
     log: Mutex<Vec<Value>>,
@@ -80,15 +81,25 @@ impl World {
 impl Kernel {
     /// Starts a sandbox, or adopts the one that this wall is around.
     pub(super) fn session(self: &Arc<Self>, account: &Arc<Account>, rules: Arc<Rules>) -> Session {
+        self.successor(account, rules, &[])
+    }
+
+    /// Likewise, for a daemon that will resume these flows.
+    pub(super) fn successor(
+        self: &Arc<Self>,
+        account: &Arc<Account>,
+        rules: Arc<Rules>,
+        flows: &[Opened],
+    ) -> Session {
         self.slot.id.store(1, SeqCst);
         self.slot.generation.fetch_max(1, SeqCst);
         let (id, agent, started) = ("s1".into(), "bot".into(), Timestamp::UNIX_EPOCH);
         let identity = Identity { id, agent, uid: 1000, kernel_id: 1, network: Network::Host, started };
         let session =
             Session::new(identity, rules, account.clone(), self.clone(), self.clone(), Box::new(NoAdvice));
-        session.adopt(self.grants.lock().keys().copied().collect());
+        session.adopt(self.grants.lock().keys().copied().collect(), &flows.iter().map(Opened::key).collect());
         session.apply_rules().unwrap();
-        session.follow_account().unwrap();
+        session.follow_account();
         session
     }
 }
@@ -130,9 +141,6 @@ impl Record for World {
     fn write_or_keep(&self, event: Event) {
         self.log.lock().push(serde_json::to_value(event).unwrap());
     }
-    fn with_reserve(&self, act: &mut dyn FnMut()) {
-        act();
-    }
     fn count(&self, _: &Decision) {}
     fn alert(&self, alert: Alert) {
         self.alerts.lock().push(alert);
@@ -143,6 +151,9 @@ impl Record for World {
 }
 
 impl LedgerStore for World {
+    fn save_soon(&self) {
+        *self.save_is_due.lock() = true;
+    }
     fn save(&self, current: &dyn Fn() -> Ledger) -> Result<()> {
         ensure!(!*self.disk_is_full.lock(), "the disk is full");
         *self.saved.lock() = Some(current());

@@ -5,27 +5,62 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use egress_proto::Owner;
 use egress_proto::paths::DEFAULT_STATE_DIR;
+use egress_proto::{Owner, PolicyFile};
 
 use super::owner::{act_as, resolve};
 
 /// The default is for a policy of root's, on the default instance.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct FileAccess {
+    policy: PathBuf,
     owner: Owner,
-    state_dir: PathBuf,
+    way: Way,
+}
+
+#[derive(Clone)]
+enum Way {
+    Direct { state_dir: PathBuf },
+    Through(Arc<dyn Broker>),
+}
+
+/// Opens files for a process that can see none.
+pub trait Broker: Send + Sync {
+    /// A file that the policy at this path, of this owner, names.
+    fn open(&self, policy: &Path, owner: &Owner, file: &Path) -> io::Result<File>;
+    /// As [`FileAccess::host_roots`].
+    fn host_roots(&self) -> io::Result<Vec<Vec<u8>>>;
 }
 
 impl FileAccess {
-    pub(super) fn new(owner: Owner, state_dir: &Path) -> Self {
-        Self { owner, state_dir: state_dir.into() }
+    pub fn direct(policy: &PolicyFile, state_dir: &Path) -> Self {
+        let way = Way::Direct { state_dir: state_dir.into() };
+        Self { policy: policy.file.clone(), owner: policy.owner.clone(), way }
+    }
+
+    pub fn through(policy: &PolicyFile, broker: Arc<dyn Broker>) -> Self {
+        Self { policy: policy.file.clone(), owner: policy.owner.clone(), way: Way::Through(broker) }
+    }
+
+    /// The certificates that this machine trusts, in DER.
+    pub fn host_roots(&self) -> io::Result<Vec<Vec<u8>>> {
+        match &self.way {
+            Way::Direct { .. } => {
+                Ok(rustls_native_certs::load_native_certs().certs.iter().map(|root| root.to_vec()).collect())
+            }
+            Way::Through(broker) => broker.host_roots(),
+        }
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
+        let state_dir = match &self.way {
+            Way::Direct { state_dir } => state_dir,
+            Way::Through(broker) => return broker.open(&self.policy, &self.owner, path),
+        };
         let (resolved, chooser) = resolve(path)?;
-        if [&self.state_dir, Path::new(DEFAULT_STATE_DIR)].iter().any(|own| resolved.starts_with(own)) {
+        if [state_dir, Path::new(DEFAULT_STATE_DIR)].iter().any(|own| resolved.starts_with(own)) {
             return Err(io::Error::other("it is in egress's state folder, where a policy can name nothing"));
         }
         if resolved.starts_with("/proc") {
@@ -57,7 +92,14 @@ impl FileAccess {
 
 impl Default for FileAccess {
     fn default() -> Self {
-        Self::new(Owner::default(), DEFAULT_STATE_DIR.as_ref())
+        let way = Way::Direct { state_dir: DEFAULT_STATE_DIR.into() };
+        Self { policy: PathBuf::new(), owner: Owner::default(), way }
+    }
+}
+
+impl PartialEq for FileAccess {
+    fn eq(&self, other: &Self) -> bool {
+        self.policy == other.policy && self.owner == other.owner
     }
 }
 

@@ -12,28 +12,20 @@ use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use egress_content::scan::secret_kinds;
 use egress_policy::{MAX_POLICY_BYTES, Policy, PolicyError};
 use egress_proto::PolicyFile;
 
 pub use accept::ask_to_accept;
-pub use access::FileAccess;
+pub use access::{Broker, FileAccess};
 
 pub const DEFAULT_PATH: &str = "/etc/egress/policy.yaml";
 const MAX_REGO_BYTES: u64 = 1 << 20;
 
 /// A policy that is ready for use.
 pub struct LoadedPolicy {
-    policy: Policy,
+    pub policy: Policy,
     pub source: PolicyFile,
     pub files: FileAccess,
-}
-
-/// The policy and its text, for a command that only looks at it. The error is a [`PolicyError`] when the
-/// file was read but is invalid.
-pub fn read(path: &Path) -> Result<(Policy, String)> {
-    let loaded = load_with(read_file(path)?, FileAccess::default())?;
-    Ok((loaded.policy, loaded.source.text))
 }
 
 /// Whether the user could open the file.
@@ -66,20 +58,19 @@ pub fn read_file(path: &Path) -> Result<PolicyFile> {
     Ok(PolicyFile { file, text, owner, rego: BTreeMap::new() })
 }
 
-/// The policy without its Rego files.
-pub fn parse(source: &PolicyFile) -> Result<Policy, PolicyError> {
-    Policy::parse_with(&source.file.to_string_lossy(), &source.text, &secret_kinds())
+/// The policy without its Rego files. `secret_kinds` are the scanner's.
+pub fn parse(source: &PolicyFile, secret_kinds: &[&str]) -> Result<Policy, PolicyError> {
+    Policy::parse_with(&source.file.to_string_lossy(), &source.text, secret_kinds)
 }
 
 /// Also reads the Rego files that the text names. One that is bad is an error only to whoever would run it.
-pub fn load(source: PolicyFile, state_dir: &Path) -> Result<LoadedPolicy, PolicyError> {
-    let files = FileAccess::new(source.owner.clone(), state_dir);
-    load_with(source, files)
-}
-
-fn load_with(source: PolicyFile, files: FileAccess) -> Result<LoadedPolicy, PolicyError> {
+pub fn load(
+    source: PolicyFile,
+    files: FileAccess,
+    secret_kinds: &[&str],
+) -> Result<LoadedPolicy, PolicyError> {
     let rego = RefCell::new(source.rego.clone());
-    let policy = parse(&source)?.with_rego(|path| {
+    let policy = parse(&source, secret_kinds)?.with_rego(|path| {
         let read = || files.open(path).and_then(read_rego).map_err(|error| error.to_string());
         rego.borrow_mut().entry(path.into()).or_insert_with(read).clone()
     });

@@ -3,20 +3,24 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::MapInfo;
-use aya::programs::{LsmCgroup, Program, ProgramError, ProgramFd};
+use aya::programs::{LsmCgroup, Program as Any, ProgramError, ProgramFd};
 use aya::{Btf, Ebpf, EbpfLoader};
 use nix::fcntl::{OFlag, openat};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use sha2::{Digest, Sha256};
 
 use super::btf::KernelTypes;
 use super::sys;
 use crate::cgroup::Cgroup;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("egress.bpf.o");
 
 /// Values of the kernel's `enum bpf_attach_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,16 +64,25 @@ const SECURITY_PROGRAMS: [(&str, &str); 3] = [
 ];
 
 pub(super) struct Loaded {
-    pub(super) programs: Vec<(Hook, OwnedFd)>,
-    maps: HashMap<String, OwnedFd>,
+    /// The wall is the first. It uses every map.
+    pub(super) programs: Vec<Program>,
+    /// Those that hold state, by name.
+    pub(super) maps: HashMap<String, OwnedFd>,
+}
+
+pub(super) struct Program {
+    pub(super) name: String,
+    pub(super) hook: Hook,
+    pub(super) descriptor: OwnedFd,
 }
 
 impl Loaded {
-    pub(super) fn from_object() -> Result<Self> {
+    /// Goes on with each of the `kept` maps that the object names.
+    pub(super) fn from_object(kept: &HashMap<String, OwnedFd>) -> Result<Self> {
         // Reading the kernel's types is slow, and the loader reads a copy of its own.
         let kernel_types = std::thread::spawn(|| runs_security_hooks().then(Btf::from_sys_fs));
         let debug = tracing::enabled!(tracing::Level::DEBUG);
-        let mut object = open_object(debug)?;
+        let mut object = open_object(debug, kept)?;
         if debug {
             forward_debug_output(&mut object)?;
         }
@@ -93,45 +106,58 @@ impl Loaded {
         Self::with_maps(programs)
     }
 
-    pub(super) fn attached_to(anchor: &Cgroup) -> Result<Self> {
-        let folder = anchor.open()?;
-        let mut programs = Vec::new();
-        for hook in NETWORK_PROGRAMS.map(|(_, hook)| hook) {
-            let program = sys::attached(folder.as_fd(), hook as u32)?.pop();
-            programs.push((hook, program.with_context(|| format!("{anchor} has no {hook:?} program"))?));
+    /// `None` if the cgroup has no wall.
+    pub(super) fn attached_to(cgroup: &Cgroup) -> Result<Option<Self>> {
+        let programs = Self::programs_on(cgroup)?;
+        let has_wall = programs.first().is_some_and(|first| first.hook == Hook::Egress);
+        has_wall.then(|| Self::with_maps(programs)).transpose()
+    }
+
+    /// Of two at one hook, the one that was attached later comes first.
+    pub(super) fn programs_on(cgroup: &Cgroup) -> Result<Vec<Program>> {
+        let (folder, mut programs) = (cgroup.open()?, Vec::new());
+        for hook in NETWORK_PROGRAMS.map(|(_, hook)| hook).into_iter().chain([Hook::Security]) {
+            let attached = match sys::attached(folder.as_fd(), hook as u32) {
+                // A kernel without the security module does not know the hook.
+                Err(_) if hook == Hook::Security => Vec::new(),
+                attached => attached?,
+            };
+            for descriptor in attached.into_iter().rev() {
+                programs.push(Program { name: sys::describe(descriptor.as_fd())?.0, hook, descriptor });
+            }
         }
-        let security = sys::attached(folder.as_fd(), Hook::Security as u32).unwrap_or_default();
-        programs.extend(security.into_iter().map(|program| (Hook::Security, program)));
-        Self::with_maps(programs)
+        Ok(programs)
     }
 
-    pub(super) fn map(&mut self, name: &str) -> Result<OwnedFd> {
-        self.maps.remove(name).with_context(|| format!("the wall has no map named {name}"))
+    pub(super) fn map(&self, name: &str) -> Result<&OwnedFd> {
+        self.maps.get(name).with_context(|| format!("the wall has no map named {name}"))
     }
 
-    /// The wall, which is the first program, uses every map.
-    fn with_maps(programs: Vec<(Hook, OwnedFd)>) -> Result<Self> {
+    fn with_maps(programs: Vec<Program>) -> Result<Self> {
         let mut maps = HashMap::new();
-        for id in sys::map_ids(programs[0].1.as_fd())? {
+        for id in sys::describe(programs[0].descriptor.as_fd())?.1 {
             let info = MapInfo::from_id(id)?;
-            maps.insert(
-                info.name_as_str().unwrap_or_default().to_owned(),
-                info.fd()?.as_fd().try_clone_to_owned()?,
-            );
+            let name = info.name_as_str().unwrap_or_default();
+            // The others are constants, and the loader's own.
+            if name.starts_with(char::is_uppercase) && !name.starts_with("AYA_") {
+                maps.insert(name.to_owned(), info.fd()?.as_fd().try_clone_to_owned()?);
+            }
         }
         Ok(Self { programs, maps })
     }
+}
+
+/// Differs between any two ways in which the programs can be built or loaded.
+pub(super) fn build_id() -> String {
+    let settings = [tracing::enabled!(tracing::Level::DEBUG), runs_security_hooks()].map(u8::from);
+    hex::encode(&Sha256::new_with_prefix(OBJECT).chain_update(settings).finalize()[..8])
 }
 
 /// Whether `bpf` is among the active security modules. If it is not, security programs load and attach
 /// without an error, and never run.
 pub fn runs_security_hooks() -> bool {
     let from_own_mount = |_| -> io::Result<String> {
-        // This mount appears nowhere, and goes with its descriptor.
-        let context = fsopen("securityfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        fsconfig_create(&context)?;
-        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
-        let file = openat(mount, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
+        let file = openat(detached_mount("securityfs")?, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
         io::read_to_string(File::from(file))
     };
     let modules = fs::read_to_string("/sys/kernel/security/lsm").or_else(from_own_mount).unwrap_or_default();
@@ -141,36 +167,50 @@ pub fn runs_security_hooks() -> bool {
 
 /// Loads them and lets them go. A kernel may list the module and still refuse its programs.
 pub fn try_security_programs() -> Result<()> {
-    load_security_programs(&mut open_object(false)?, &Btf::from_sys_fs()?).map(drop)
+    load_security_programs(&mut open_object(false, &HashMap::new())?, &Btf::from_sys_fs()?).map(drop)
 }
 
-fn open_object(debug: bool) -> Result<Ebpf> {
-    let types = KernelTypes::read();
+/// This mount appears nowhere, and goes with its descriptor.
+fn detached_mount(kind: &str) -> io::Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
+}
+
+fn open_object(debug: bool, kept: &HashMap<String, OwnedFd>) -> Result<Ebpf> {
+    let (types, mut loader) = (KernelTypes::read(), EbpfLoader::new());
+    // The loader takes a map that exists only by a path.
+    let pins = (!kept.is_empty()).then(|| detached_mount("bpf")).transpose().context("mounting bpffs")?;
+    for ((name, map), pins) in kept.iter().zip(pins.iter().cycle()) {
+        let path = format!("/proc/self/fd/{}/{name}", pins.as_raw_fd());
+        sys::pin(map.as_fd(), &path).with_context(|| format!("keeping the map {name}"))?;
+        loader.map_pin_path(name, PathBuf::from(path));
+    }
     let offset = |structure, field| types.offset(structure, field).unwrap_or(0);
-    Ok(EbpfLoader::new()
+    Ok(loader
         .btf(None)
         .override_global("TASK_GROUP_LEADER", &offset("task_struct", "group_leader"), true)
         .override_global("TASK_COMM", &offset("task_struct", "comm"), true)
         .override_global("SOCK_UID", &offset("sock", "sk_uid"), true)
         .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
-        .load(aya::include_bytes_aligned!("egress.bpf.o"))?)
+        .load(OBJECT)?)
 }
 
 /// The wall takes the verifier as long as all the others together, so it has a thread of its own.
-fn load_network_programs(object: &mut Ebpf) -> Result<Vec<(Hook, OwnedFd)>> {
+fn load_network_programs(object: &mut Ebpf) -> Result<Vec<Program>> {
     let mut by_name: HashMap<_, _> = object.programs_mut().collect();
     let [wall, others @ ..] = NETWORK_PROGRAMS.map(|(name, hook)| (name, hook, by_name.remove(name)));
-    let load = |(name, hook, program): (&str, Hook, Option<&mut Program>)| {
+    let load = |(name, hook, program): (&str, Hook, Option<&mut Any>)| {
         let program = program.with_context(|| format!("the object lacks `{name}`"))?;
         match program {
-            Program::CgroupSkb(program) => program.load(),
-            Program::CgroupSock(program) => program.load(),
-            Program::CgroupSockAddr(program) => program.load(),
-            Program::SockOps(program) => program.load(),
+            Any::CgroupSkb(program) => program.load(),
+            Any::CgroupSock(program) => program.load(),
+            Any::CgroupSockAddr(program) => program.load(),
+            Any::SockOps(program) => program.load(),
             _ => bail!("`{name}` is not a cgroup program"),
         }
         .map_err(|error| refused(name, error))?;
-        Ok((hook, own(program.fd()?)?))
+        own(name, hook, program.fd()?)
     };
     std::thread::scope(|scope| {
         let wall = scope.spawn(move || load(wall));
@@ -180,12 +220,12 @@ fn load_network_programs(object: &mut Ebpf) -> Result<Vec<(Hook, OwnedFd)>> {
     })
 }
 
-fn load_security_programs(object: &mut Ebpf, types: &Btf) -> Result<Vec<(Hook, OwnedFd)>> {
+fn load_security_programs(object: &mut Ebpf, types: &Btf) -> Result<Vec<Program>> {
     let load = |(name, hook): (&str, &str)| {
         let program: &mut LsmCgroup =
             object.program_mut(name).context("the object lacks a security program")?.try_into()?;
         program.load(hook, types).map_err(|error| refused(name, error))?;
-        Ok((Hook::Security, own(program.fd()?)?))
+        own(name, Hook::Security, program.fd()?)
     };
     SECURITY_PROGRAMS.into_iter().map(load).collect()
 }
@@ -210,6 +250,6 @@ fn refused(name: &str, error: ProgramError) -> anyhow::Error {
     anyhow!("the kernel refused `{name}`: {io_error}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"))
 }
 
-fn own(program: &ProgramFd) -> io::Result<OwnedFd> {
-    program.as_fd().try_clone_to_owned()
+fn own(name: &str, hook: Hook, program: &ProgramFd) -> Result<Program> {
+    Ok(Program { name: name.into(), hook, descriptor: program.as_fd().try_clone_to_owned()? })
 }

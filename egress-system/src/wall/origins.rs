@@ -15,14 +15,13 @@ use crate::clock::boot_time;
 const PROTECTED: Duration = Duration::from_secs(2);
 
 pub struct Origins {
-    /// `None` while the programs of version 0.1.0 are adopted, which have no quotas.
-    pub(super) own: Option<Table<OriginKey, Origin>>,
+    pub(super) own: Table<OriginKey, Origin>,
     pub(super) shared: Table<OriginKey, Origin>,
 }
 
 impl Origins {
     pub fn get(&self, key: &OriginKey) -> Option<Origin> {
-        self.own.as_ref().and_then(|own| own.get(key)).or_else(|| self.shared.get(key))
+        self.own.get(key).or_else(|| self.shared.get(key))
     }
 
     pub fn take(&self, key: &OriginKey, sandbox: &Sandbox) -> Option<Origin> {
@@ -33,14 +32,12 @@ impl Origins {
     pub fn sweep(&self, idle: Duration, sandbox_of: impl Fn(u32) -> Option<&'static Sandbox>) {
         let age = |origin: &Origin| Duration::from_nanos(boot_time().saturating_sub(origin.time));
         // A listing starts again if its place is removed, so each is cut off at the size of its table.
-        if let Some(own) = &self.own {
-            for key in own.keys().take(MAX_OWN_ORIGINS).collect::<Vec<_>>() {
-                // Copied before it is removed, so that a reader always finds it in one of the two.
-                if let Some(origin) = own.get(&key).filter(|origin| age(origin) > PROTECTED)
-                    && self.shared.set(&key, &origin).is_ok()
-                {
-                    self.take_own(&key, sandbox_of(key.sandbox));
-                }
+        for key in self.own.keys().take(MAX_OWN_ORIGINS).collect::<Vec<_>>() {
+            // Copied before it is removed, so that a reader always finds it in one of the two.
+            if let Some(origin) = self.own.get(&key).filter(|origin| age(origin) > PROTECTED)
+                && self.shared.set(&key, &origin).is_ok()
+            {
+                self.take_own(&key, sandbox_of(key.sandbox));
             }
         }
         for key in self.shared.keys().take(MAX_SHARED_ORIGINS).collect::<Vec<_>>() {
@@ -53,7 +50,7 @@ impl Origins {
     }
 
     fn take_own(&self, key: &OriginKey, sandbox: Option<&Sandbox>) -> Option<Origin> {
-        let origin = self.own.as_ref()?.take(key)?;
+        let origin = self.own.take(key)?;
         // The slot of a sandbox that has ended may be another's by now.
         if let Some(sandbox) = sandbox.filter(|sandbox| sandbox.id.load(SeqCst) == u64::from(key.sandbox)) {
             let held =

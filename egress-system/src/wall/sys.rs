@@ -1,6 +1,7 @@
 //! The `bpf` system call on bare descriptors, which is all that an adopted program or map has.
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::io;
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
@@ -9,10 +10,12 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use anyhow::{Context, Result};
-use aya_obj::generated::{BPF_F_ALLOW_MULTI, bpf_attr, bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{BPF_F_ALLOW_MULTI, BPF_F_REPLACE, bpf_attr, bpf_cmd, bpf_map_type, bpf_prog_info};
 use egress_common::{Binding, Event, Grant, GrantKey, Meter, Origin, OriginKey, Sandbox, Socket};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+
+use crate::record_queue;
 
 /// A type that can be read from memory that the kernel wrote.
 ///
@@ -26,9 +29,22 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(i32, u64, Binding, Event, Grant, GrantKey, Meter, Origin, OriginKey, Sandbox, Socket);
+plain!(
+    i32,
+    u64,
+    Binding,
+    Event,
+    Grant,
+    GrantKey,
+    Meter,
+    Origin,
+    OriginKey,
+    Sandbox,
+    Socket,
+    record_queue::Shared
+);
 
-/// A map whose keys and values have the sizes of `K` and `V`, which the layout number vouches for.
+/// A map whose keys and values have the sizes of `K` and `V`, which its name vouches for.
 pub struct Table<K, V>(OwnedFd, PhantomData<fn(K) -> V>);
 
 impl<K: Plain, V: Plain> Table<K, V> {
@@ -82,8 +98,8 @@ impl<K: Plain, V: Plain> Table<K, V> {
 }
 
 /// Maps an array of atomics for the rest of the process's life.
-pub(super) fn share<T: Plain + Sync>(map: OwnedFd, entries: usize) -> Result<&'static [T]> {
-    let start = map_memory(&map, size_of::<T>() * entries, 0, ProtFlags::PROT_WRITE)?;
+pub(crate) fn share<T: Plain + Sync>(map: &OwnedFd, entries: usize) -> Result<&'static [T]> {
+    let start = map_memory(map, size_of::<T>() * entries, 0, ProtFlags::PROT_WRITE)?;
     // SAFETY: the mapping is that long, page-aligned and never unmapped, and `T` allows shared writes.
     Ok(unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), entries) })
 }
@@ -101,15 +117,65 @@ pub(super) fn map_memory(
     Ok(start.context("mapping a kernel map")?.cast())
 }
 
+/// Makes an array of at least this many bytes, for [`share`].
+pub(super) fn create_shared(name: &str, bytes: usize) -> io::Result<OwnedFd> {
+    const VALUE_BYTES: usize = 4096;
+    const MMAPABLE: u32 = 1 << 10;
+    let mut stored_name = [0; 16];
+    stored_name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as _);
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_1.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
+    attr.__bindgen_anon_1.key_size = size_of::<u32>() as u32;
+    attr.__bindgen_anon_1.value_size = VALUE_BYTES as u32;
+    attr.__bindgen_anon_1.max_entries = bytes.div_ceil(VALUE_BYTES) as u32;
+    attr.__bindgen_anon_1.map_flags = MMAPABLE;
+    attr.__bindgen_anon_1.map_name = stored_name;
+    // SAFETY: the attributes hold no pointer, and the result is a new descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_MAP_CREATE, &mut attr)? as i32) })
+}
+
+/// Makes a map one of a program's own, though the program does not use it.
+pub(super) fn bind(program: BorrowedFd, map: BorrowedFd) -> io::Result<()> {
+    let mut attr = zeroed_attr();
+    attr.prog_bind_map.prog_fd = program.as_raw_fd() as u32;
+    attr.prog_bind_map.map_fd = map.as_raw_fd() as u32;
+    // SAFETY: the attributes hold no pointer.
+    unsafe { bpf(bpf_cmd::BPF_PROG_BIND_MAP, &mut attr) }.map(drop)
+}
+
+pub(super) fn pin(map: BorrowedFd, path: &str) -> io::Result<()> {
+    let (path, mut attr) = (CString::new(path)?, zeroed_attr());
+    attr.__bindgen_anon_4.pathname = address(path.as_ptr());
+    attr.__bindgen_anon_4.bpf_fd = map.as_raw_fd() as u32;
+    // SAFETY: the pointer is to a string, which the kernel only reads.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, &mut attr) }.map(drop)
+}
+
 /// Other programs may join ours, here or further down, and none can override it.
-pub(super) fn attach(program: BorrowedFd, cgroup: BorrowedFd, hook: u32) -> io::Result<()> {
+pub(super) fn attach(
+    program: BorrowedFd,
+    cgroup: BorrowedFd,
+    hook: u32,
+    replaced: Option<BorrowedFd>,
+) -> io::Result<()> {
+    let mut attr = attachment(program, cgroup, hook);
+    attr.__bindgen_anon_5.attach_flags = BPF_F_ALLOW_MULTI | replaced.map_or(0, |_| BPF_F_REPLACE);
+    attr.__bindgen_anon_5.replace_bpf_fd = replaced.map_or(0, |old| old.as_raw_fd() as u32);
+    // SAFETY: the attributes hold no pointer.
+    unsafe { bpf(bpf_cmd::BPF_PROG_ATTACH, &mut attr) }.map(drop)
+}
+
+pub(super) fn detach(program: BorrowedFd, cgroup: BorrowedFd, hook: u32) -> io::Result<()> {
+    // SAFETY: the attributes hold no pointer.
+    unsafe { bpf(bpf_cmd::BPF_PROG_DETACH, &mut attachment(program, cgroup, hook)) }.map(drop)
+}
+
+fn attachment(program: BorrowedFd, cgroup: BorrowedFd, hook: u32) -> bpf_attr {
     let mut attr = zeroed_attr();
     attr.__bindgen_anon_5.__bindgen_anon_1.target_fd = cgroup.as_raw_fd() as u32;
     attr.__bindgen_anon_5.attach_bpf_fd = program.as_raw_fd() as u32;
     attr.__bindgen_anon_5.attach_type = hook;
-    attr.__bindgen_anon_5.attach_flags = BPF_F_ALLOW_MULTI;
-    // SAFETY: the attributes hold no pointer.
-    unsafe { bpf(bpf_cmd::BPF_PROG_ATTACH, &mut attr) }.map(drop)
+    attr
 }
 
 /// The programs attached to the cgroup itself at one hook.
@@ -129,7 +195,8 @@ pub(super) fn attached(cgroup: BorrowedFd, hook: u32) -> io::Result<Vec<OwnedFd>
     ids.into_iter().take(count as usize).map(open_program).collect()
 }
 
-pub(super) fn map_ids(program: BorrowedFd) -> io::Result<Vec<u32>> {
+/// A program's name, and the ids of its maps.
+pub(super) fn describe(program: BorrowedFd) -> io::Result<(String, Vec<u32>)> {
     let mut ids = [0_u32; 16];
     // SAFETY: the struct holds only integers.
     let mut info: bpf_prog_info = unsafe { mem::zeroed() };
@@ -137,12 +204,13 @@ pub(super) fn map_ids(program: BorrowedFd) -> io::Result<Vec<u32>> {
     info.map_ids = address(&raw mut ids);
     let mut attr = zeroed_attr();
     attr.info.bpf_fd = program.as_raw_fd() as u32;
-    // Only the fields before `name`: a kernel refuses a longer struct than its own unless all the rest is zero.
-    attr.info.info_len = mem::offset_of!(bpf_prog_info, name) as u32;
+    // Only the fields up to `name`: a kernel refuses a longer struct than its own unless all the rest is zero.
+    attr.info.info_len = mem::offset_of!(bpf_prog_info, ifindex) as u32;
     attr.info.info = address(&raw mut info);
     // SAFETY: `info` and `ids` are at least as long as the kernel is told.
     unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
-    Ok(ids.into_iter().take(info.nr_map_ids as usize).collect())
+    let name = info.name.iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte as u8)).collect();
+    Ok((name, ids.into_iter().take(info.nr_map_ids as usize).collect()))
 }
 
 fn open_program(id: u32) -> io::Result<OwnedFd> {

@@ -11,6 +11,10 @@ pub struct Process(pub i32);
 
 impl Process {
     pub fn of(daemon: &Daemon) -> Self {
+        Self(daemon.child_pid())
+    }
+
+    pub fn helper_of(daemon: &Daemon) -> Self {
         Self(daemon.process().pid())
     }
 

@@ -1,5 +1,6 @@
 //! The daemon, whether a test started it or `egress-run` did.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::net::UnixStream;
 
@@ -38,6 +39,11 @@ impl Lab {
         self.processes().iter().any(|(live, _)| *live == pid).then_some(pid)
     }
 
+    /// The helper's children: the daemon that serves, and any that has handed over. The oldest is the first.
+    pub fn daemon_children(&self) -> Vec<i32> {
+        self.daemon_pid().map(children_of).unwrap_or_default()
+    }
+
     /// Sends SIGKILL to the daemon, whoever started it, and waits until it is gone.
     #[track_caller]
     pub fn kill_daemon(&self) {
@@ -48,7 +54,16 @@ impl Lab {
 }
 
 impl Daemon {
-    /// The process, for its id and for what it has logged on stderr.
+    /// The unprivileged process that serves.
+    pub fn child_pid(&self) -> i32 {
+        *children_of(self.0.pid()).last().expect("the helper has a child")
+    }
+
+    pub fn signal_child(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child_pid()), signal).expect("signal the daemon");
+    }
+
+    /// The root helper, for its id and for what both have logged on stderr.
     pub fn process(&self) -> &Running {
         &self.0
     }
@@ -66,4 +81,17 @@ impl Daemon {
         self.0.signal(Signal::SIGKILL);
         self.0.finish()
     }
+}
+
+fn children_of(pid: i32) -> Vec<i32> {
+    let child = |entry: fs::DirEntry| {
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        let fields: Vec<_> = stat.split_once(" (egress-daemon) ")?.1.split(' ').collect();
+        let (started, child): (u64, i32) =
+            (fields[19].parse().ok()?, entry.file_name().to_str()?.parse().ok()?);
+        (fields[0] != "Z" && fields[1] == pid.to_string()).then_some((started, child))
+    };
+    let children: BTreeSet<_> =
+        fs::read_dir("/proc").expect("list processes").flatten().filter_map(child).collect();
+    children.into_iter().map(|(_, pid)| pid).collect()
 }

@@ -15,9 +15,10 @@ fn a_users_connections_take_few_threads_and_hold_up_nobody_else() {
     lab.sandbox_of(ALICE).agent("bot").command("true").output().assert_success();
     lab.egress("freeze bot").output().assert_success();
     let threads = fs::read_dir(format!("/proc/{}/task", daemon.process().pid())).unwrap().flatten();
-    let closing = threads
-        .filter(|thread| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "close\n"));
-    assert!((1..=5).contains(&closing.count()));
+    let closing = threads.filter(|thread| {
+        fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "control\n")
+    });
+    assert!((1..=17).contains(&closing.count()));
 }
 
 #[test]

@@ -18,17 +18,19 @@ fn descriptors_that_a_sandbox_sends_are_let_go_when_it_ends() {
     let lab = Lab::new();
     lab.policy("");
     let daemon = lab.daemon();
-    let held = || {
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process().pid())).unwrap();
-        let mut targets = descriptors.flatten().filter_map(|entry| std::fs::read_link(entry.path()).ok());
-        targets.any(|target| target.to_string_lossy().starts_with("net:"))
+    let sockets = || {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.child_pid())).unwrap();
+        let targets = descriptors.flatten().filter_map(|entry| std::fs::read_link(entry.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
     };
+    let idle = sockets();
+    let held = || sockets() > idle;
     let mut probe = lab.sandbox().agent("bot").probe();
     probe.ok("s = socket.socket(socket.AF_UNIX); s.connect(os.environ['EGRESS_SOCKET'])");
     probe.expect(r#"socket.send_fds(s, [b'"why"\n'], [s.fileno()]) and s.recv(1)"#, "b'['");
     assert!(held());
     probe.finish().assert_success();
-    egress_tests::wait_until("the daemon holds no sandbox's network", || !held());
+    egress_tests::wait_until("the daemon holds none of the sandbox's sockets", || !held());
 }
 
 #[test]

@@ -12,10 +12,10 @@ fn a_neighbours_flood_does_not_evict_a_datagram_that_waits_for_the_daemon() {
     let [mut quiet, mut noisy] = [(); 2].map(|()| lab.sandbox().agent("bot").probe());
     quiet.ok("udp('docs.example')");
 
-    daemon.process().signal(Signal::SIGSTOP);
+    daemon.signal_child(Signal::SIGSTOP);
     quiet.ok(&format!("u = datagram_socket('.'); u.sendto(b'udp', ('{}', 7))", docs.v4));
     noisy.ok("u = datagram_socket('.'); u.setblocking(False)");
     noisy.ok("for n in range(40000): u.sendto(b'', (f'10.20.{n >> 8}.{n & 255}', 53))");
-    daemon.process().signal(Signal::SIGCONT);
+    daemon.signal_child(Signal::SIGCONT);
     quiet.expect("u.recv(9)", "b'udp'");
 }

@@ -8,7 +8,7 @@ use egress_audit::Error;
 use egress_policy::ByteSize;
 use egress_proto::{Guard, Reply, Request, Status};
 use egress_system::instance::Instance;
-use egress_system::policy_file::{self, DEFAULT_PATH};
+use egress_system::policy_file::DEFAULT_PATH;
 use egress_system::socket::Client;
 use nix::sys::statvfs::statvfs;
 
@@ -20,7 +20,7 @@ const MAKE_ROOM: &str = "free some space, and bound the log with `audit.keep_siz
 
 pub(super) fn policy(named: Option<&Path>) -> Finding {
     let path = named.unwrap_or(Path::new(DEFAULT_PATH));
-    let error = match policy_file::read(path) {
+    let error = match crate::policies::read(path) {
         Ok(_) => return Finding::ok(format!("{} is valid", path.display())),
         Err(error) => error,
     };

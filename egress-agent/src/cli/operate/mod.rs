@@ -75,6 +75,11 @@ pub(super) enum Command {
     /// Sign the log with a new key, which the old one endorses
     #[command(after_help = "Example:\n  sudo egress rotate-key")]
     RotateKey,
+    /// Replace the running daemon with the egress-agent that is now installed; no flow is reset
+    #[command(
+        after_help = "Example:\n  sudo egress upgrade\n\nIt exits 1 if the new version cannot start. The old one then goes on."
+    )]
+    Upgrade,
 }
 
 #[derive(clap::Args)]
@@ -102,6 +107,7 @@ impl Command {
                 Request::Grant { agent, rule, seconds, why: why.reason }
             }
             Self::RotateKey => Request::RotateKey,
+            Self::Upgrade => Request::Upgrade,
         };
         let instance = Instance { state_dir: common.state_dir.clone() };
         let reply = match (daemon::ask(&instance, &request)?, request) {
@@ -110,6 +116,11 @@ impl Command {
                     Ok(accept) => daemon::ask(&instance, &Request::Reload { why, accept })?,
                     Err(error) => Reply::Refused(error.to_string()),
                 }
+            }
+            (Reply::Failed(why), Request::Upgrade) if why.starts_with("unknown variant") => {
+                bail!(
+                    "the running daemon is version 0.1.0, which cannot hand over; restart it, which resets its flows once"
+                )
             }
             (reply, _) => reply,
         };

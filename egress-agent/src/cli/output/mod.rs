@@ -89,7 +89,7 @@ impl PolicyChoice {
     fn agent(&self) -> anyhow::Result<Option<Agent>> {
         let default = self.agent.as_ref().map(|_| Path::new(policy_file::DEFAULT_PATH));
         let Some(path) = self.policy.as_deref().or(default) else { return Ok(None) };
-        Ok(Some(policy_file::read(path)?.0.agent(self.agent.as_deref())?.clone()))
+        Ok(Some(crate::policies::read(path)?.0.agent(self.agent.as_deref())?.clone()))
     }
 }
 

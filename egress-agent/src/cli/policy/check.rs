@@ -28,11 +28,12 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
         let path = self.file.or(self.policy).unwrap_or(policy_file::DEFAULT_PATH.into());
-        let policy =
-            match policy_file::read_file(&path).and_then(|file| Ok(policy_file::load(file, state_dir)?)) {
-                Ok(policy) => policy,
-                Err(error) => return invalid(&path, &error.downcast()?, out),
-            };
+        let policy = match policy_file::read_file(&path)
+            .and_then(|file| Ok(crate::policies::load(file, state_dir)?))
+        {
+            Ok(policy) => policy,
+            Err(error) => return invalid(&path, &error.downcast()?, out),
+        };
         let agents: Vec<&Agent> = match &self.agent {
             Some(name) => vec![policy.agent(Some(name))?],
             None => policy.agents().collect(),

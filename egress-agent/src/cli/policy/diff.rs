@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::explain::{Verdict, shown};
 use super::log::{Span, destination};
-use super::{Answer, Out, counted, policy_file};
+use super::{Answer, Out, counted};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -52,7 +52,7 @@ const MAX_LISTED: usize = 10_000;
 impl Args {
     pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
         ensure!(self.replay || self.span.is_whole(), "--since and --session go with --replay");
-        let (old, new) = (policy_file::read(&self.old)?.0, policy_file::read(&self.new)?.0);
+        let (old, new) = (crate::policies::read(&self.old)?.0, crate::policies::read(&self.new)?.0);
         let mut changes = new.changes_from(&old);
         if let Some(name) = self.agent.as_deref() {
             old.agent(Some(name)).or_else(|_| new.agent(Some(name)))?;

@@ -106,10 +106,9 @@ impl Args {
             agent
         } else {
             let (policy, _) = match &self.policy {
-                Some(path) => policy_file::read(path)?,
-                None => {
-                    policy_file::read(policy_file::DEFAULT_PATH.as_ref()).context("with no --policy FILE")?
-                }
+                Some(path) => crate::policies::read(path)?,
+                None => crate::policies::read(policy_file::DEFAULT_PATH.as_ref())
+                    .context("with no --policy FILE")?,
             };
             policy.agent(self.agent.as_deref())?.clone()
         };
@@ -129,7 +128,7 @@ impl Args {
                 Some(other) => bail!("the daemon answered {other:?}"),
             };
         let agent = match policy {
-            Some(policy) => policy_file::load(policy, state_dir)?.agent(Some(&agent))?.clone(),
+            Some(policy) => crate::policies::load(policy, state_dir)?.agent(Some(&agent))?.clone(),
             None => Agent::empty(&agent)?,
         };
         Ok(Some(TimedGrant::add_all(&grants, agent.with_overrides(&overrides)?.0)))

@@ -16,7 +16,6 @@ use std::time::UNIX_EPOCH;
 
 use egress_audit::inert;
 use egress_policy::{PRESETS, Preset};
-use egress_system::policy_file;
 use serde::Serialize;
 
 use super::{Answer, Common};

@@ -55,7 +55,7 @@ impl Command {
         let (scanner, limits) = match policy.or(agent.as_ref().map(|_| policy_file::DEFAULT_PATH.into())) {
             None => (Scanner::default(), Scan::default()),
             Some(path) => {
-                let (policy, _) = policy_file::read(&path)?;
+                let (policy, _) = crate::policies::read(&path)?;
                 let agent = policy.agent(agent.as_deref())?;
                 (scanner::for_agent(agent)?, agent.scan())
             }

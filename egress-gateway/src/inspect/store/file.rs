@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ pub(super) struct ShownFile {
     stored: Checksum,
     /// The file and its checksum. `None` until the first write, which replaces the file and so drops a torn last entry.
     open: Option<Arc<[File; 2]>>,
+    /// The file that another daemon writes, and how far it has been read.
+    followed: Option<(File, u64)>,
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +40,7 @@ impl ShownFile {
             checksum_path: state_dir.join("checksums").join(agent),
             stored: Checksum::default(),
             open: None,
+            followed: None,
         }
     }
 
@@ -68,6 +71,36 @@ impl ShownFile {
             return Err("has been cut short or changed".into());
         }
         Ok(Some((*key, entries.into())))
+    }
+
+    /// The entries that another daemon has added since the last call, or all if it has replaced the file.
+    pub(super) fn follow(&mut self, key: &HashKey) -> io::Result<Vec<u8>> {
+        let named = match self.path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            named => named?,
+        };
+        let is_current =
+            |(file, _): &(File, u64)| file.metadata().is_ok_and(|open| open.ino() == named.ino());
+        let (file, read) = match self.followed.take().filter(is_current) {
+            Some(followed) => followed,
+            None => {
+                let (file, header) = (File::open(&self.path)?, [FORMAT, key].concat());
+                let mut found = vec![0; header.len()];
+                file.read_exact_at(&mut found, 0)?;
+                if found != header {
+                    return Err(io::Error::other("it has another key or format"));
+                }
+                (file, header.len() as u64)
+            }
+        };
+        let mut entries = vec![
+            0;
+            file.metadata()?.len().saturating_sub(read) as usize / size_of::<Entry>()
+                * size_of::<Entry>()
+        ];
+        file.read_exact_at(&mut entries, read)?;
+        self.followed = Some((file, read + entries.len() as u64));
+        Ok(entries)
     }
 
     /// Whether what was stored is no longer there under its name.

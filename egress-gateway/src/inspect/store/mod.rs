@@ -4,13 +4,14 @@ mod file;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use egress_content::scan::{Entry, Noter, Shown};
 use egress_session::{Fault, Faults};
 use egress_system::instance::Instance;
 use parking_lot::Mutex;
 
+use crate::successor::{News, Successor};
 use file::{HashKey, ShownFile};
 
 /// How many values are kept for one agent.
@@ -23,9 +24,13 @@ pub struct Stores {
     instance: Instance,
     faults: Faults,
     open: Mutex<BTreeMap<String, Arc<Store>>>,
+    successor: OnceLock<Arc<dyn Successor>>,
 }
 
 pub(super) struct Store {
+    agent: String,
+    /// Once there is one, it writes the file, and this store follows that.
+    successor: OnceLock<Arc<dyn Successor>>,
     key: HashKey,
     shown: Shown,
     journal: Mutex<Journal>,
@@ -50,7 +55,7 @@ struct Journal {
 
 impl Stores {
     pub(crate) fn new(instance: Instance, faults: Faults) -> Self {
-        Self { instance, faults, open: Mutex::default() }
+        Self { instance, faults, open: Mutex::default(), successor: OnceLock::new() }
     }
 
     /// Syncs new entries to disk, and writes again any file that has been removed or cut since.
@@ -71,6 +76,38 @@ impl Stores {
             if unsynced.is_some_and(|files| files.iter().any(|file| file.sync_data().is_err())) {
                 store.journal.lock().behind = true;
             }
+        }
+    }
+
+    /// Leaves the files to the next daemon. From now on it is told each value before the agent gets that.
+    pub fn hand_over(&self, successor: &Arc<dyn Successor>) {
+        let open = self.open.lock();
+        self.successor.get_or_init(|| successor.clone());
+        for store in open.values() {
+            let mut journal = store.journal.lock();
+            // Even an empty store, as both daemons need its key.
+            journal.behind |= store.loss().is_none() && !journal.file.path.exists();
+            let _ = store.write(&mut journal, &[]);
+            journal
+                .file
+                .files()
+                .iter()
+                .flat_map(|files| files.iter())
+                .for_each(|file| drop(file.sync_data()));
+            store.successor.get_or_init(|| successor.clone());
+        }
+    }
+
+    /// Takes entries from a daemon that has handed over.
+    pub fn take(&self, agent: &str, key: HashKey, entries: Vec<Entry>) -> io::Result<()> {
+        let store = self.of(agent)?;
+        match store.loss() {
+            Some(_) => Ok(()),
+            None if key != store.key => Err(io::Error::other("the store has been begun afresh")),
+            None => store.change(|| {
+                store.shown.replay(entries.as_flattened());
+                Ok(entries)
+            }),
         }
     }
 
@@ -125,12 +162,24 @@ impl Stores {
             shown.cover_all();
         }
         let journal = Journal { file, appended: 0, unsynced: false, behind: false };
-        Ok(Store { key, shown, journal: journal.into(), loss: loss.into() })
+        let successor = self.successor.clone();
+        Ok(Store { agent: agent.into(), successor, key, shown, journal: journal.into(), loss: loss.into() })
     }
 }
 
 impl Store {
     pub(super) fn shown(&self) -> &Shown {
+        &self.shown
+    }
+
+    /// For a scan, which must also know what the agent was shown through the next daemon.
+    pub(super) fn all_shown(&self) -> &Shown {
+        if self.successor.get().is_some() {
+            tokio::task::block_in_place(|| match self.journal.lock().file.follow(&self.key) {
+                Ok(entries) => self.shown.replay(&entries),
+                Err(_) => self.shown.cover_all(),
+            });
+        }
         &self.shown
     }
 
@@ -155,15 +204,16 @@ impl Store {
         if entries.is_empty() && !journal.behind {
             return Ok(());
         }
-        let can_append = journal.can_append();
-        journal.behind = true;
-        if can_append {
-            journal.file.append(entries)?;
-        } else {
-            // This syncs a file and unlinks another, so an async worker first hands its tasks to another thread.
-            tokio::task::block_in_place(|| journal.file.replace(&self.key, &self.shown.snapshot()))?;
-            journal.appended = 0;
-        }
+        let (can_append, was_behind) = (journal.can_append(), std::mem::replace(&mut journal.behind, true));
+        // Each of these can wait, so an async worker first hands its tasks to another thread.
+        tokio::task::block_in_place(|| match self.successor.get() {
+            Some(successor) => {
+                let entries = if was_behind { self.shown.snapshot() } else { entries.into() };
+                successor.tell(&News::Shown { agent: self.agent.clone(), key: self.key, entries })
+            }
+            None if can_append => journal.file.append(entries),
+            None => journal.file.replace(&self.key, &self.shown.snapshot()).map(|()| journal.appended = 0),
+        })?;
         journal.appended += entries.len();
         (journal.unsynced, journal.behind) = (true, false);
         Ok(())

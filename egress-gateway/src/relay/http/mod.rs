@@ -3,14 +3,15 @@
 
 pub(crate) mod head;
 
+use std::convert::Infallible;
 use std::io;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use egress_policy::{Action, Decision, HostName, Protocol, Reason, Refusal};
 use egress_system::clock::now;
 use tokio::sync::SetOnce;
 
+use super::progress::{Framing, HttpProgress, Next};
 use super::splice::{Ends, Way};
 use crate::codec::opening::Opening;
 use crate::downstream::refusal;
@@ -29,48 +30,53 @@ pub(crate) fn opening(read: &[u8], searched: usize) -> Opening {
     }
 }
 
-/// `read` starts with the first request, which was allowed as `attempt`.
-pub(crate) async fn carry(mut ends: Ends<'_>, read: Vec<u8>, attempt: &Decision) -> io::Result<()> {
-    let (switched, refused, closed) = (SetOnce::new(), OnceLock::new(), SetOnce::new());
+/// `read` is what the client has sent and the server has not been given.
+pub(crate) async fn carry(
+    ends: &Ends<'_>,
+    read: &mut Vec<u8>,
+    progress: &mut HttpProgress,
+) -> io::Result<()> {
+    let HttpProgress { attempt, framing, first_answer, switched, refused } = progress;
+    let (has_switched, denial) = (SetOnce::new_with(*switched), SetOnce::new_with(refused.clone()));
+    let closed = SetOnce::new();
     let out = async {
-        let mut requests = Requests { ends: &ends, buffer: read, attempt, switched: &switched };
-        let stop = requests.forward().await.err();
-        ends.shut(Way::Out);
-        match stop {
-            Some(Stop::Io(error)) => Err(error),
-            Some(Stop::Refused(host, refusal)) => {
-                refused.get_or_init(|| {
-                    ends.gateway
-                        .session
-                        .deny(Decision { event: Action::Request, host, ..attempt.clone() }, refusal)
-                });
-                let _ = tokio::time::timeout(WIND_DOWN, closed.wait()).await?;
-                Ok(())
-            }
-            Some(Stop::End) | None => Ok(()),
+        if refused.is_none() {
+            let mut requests = Requests { ends, buffer: read, framing, attempt, switched: &has_switched };
+            let Err(stop) = requests.forward().await;
+            ends.shut(Way::Out);
+            let (host, refusal) = match stop {
+                Stop::Io(error) => return Err(error),
+                Stop::End => return Ok(()),
+                Stop::Refused(host, refusal) => (host, refusal),
+            };
+            let attempt = Decision { event: Action::Request, host, ..attempt.clone() };
+            let _ = denial.set(refused.insert(ends.gateway.session.deny(attempt, refusal)).clone());
         }
+        tokio::time::timeout(WIND_DOWN, closed.wait()).await?;
+        Ok(())
     };
     let back = async {
-        let mut first = Vec::new();
-        while first.len() < SWITCHING.len() && ends.receive(Way::In, &mut first).await? > 0 {}
-        let _ = switched.set(first.starts_with(SWITCHING));
-        ends.send(Way::In, &std::mem::take(&mut first)).await?;
-        ends.pump(Way::In, u64::MAX).await?;
-        if let Some(decision) = refused.get() {
+        ends.flush(Way::In).await?;
+        if switched.is_none() {
+            while first_answer.len() < SWITCHING.len() && ends.receive(Way::In, first_answer).await? > 0 {}
+            let _ = has_switched.set(*switched.insert(first_answer.starts_with(SWITCHING)));
+            ends.send(Way::In, &std::mem::take(first_answer)).await?;
+        }
+        ends.pump(Way::In, &mut { u64::MAX }).await?;
+        if let Some(decision) = denial.get() {
             ends.send(Way::In, &refusal::response(&ends.gateway.session, decision)).await?;
         }
         ends.shut(Way::In);
         let _ = closed.set(());
         Ok(())
     };
-    ends.both(out, back).await?;
-    ends.end_in_order();
-    Ok(())
+    ends.both(out, back).await
 }
 
 struct Requests<'a> {
     ends: &'a Ends<'a>,
-    buffer: Vec<u8>,
+    buffer: &'a mut Vec<u8>,
+    framing: &'a mut Framing,
     attempt: &'a Decision,
     /// Whether the server's first response was a change of protocol.
     switched: &'a SetOnce<bool>,
@@ -95,33 +101,57 @@ impl From<Malformed> for Stop {
 }
 
 impl Requests<'_> {
-    async fn forward(&mut self) -> Result<(), Stop> {
-        for number in 0_u64.. {
-            let mut head = self.head().await?;
-            self.check_host(head.host.as_deref())?;
-            // Only the first response can be told from the others without reading them. After any other change
-            // of protocol, such as to HTTP/2, later requests could name another host unseen.
-            if let Some((line, _)) = head.upgrade.take_if(|(_, websocket)| !*websocket || number > 0) {
-                head.length -= line.len();
-                self.buffer.drain(line);
-            }
-            match head.body {
-                Body::Sized(size) => self.pass(head.length as u64 + size).await?,
-                Body::Chunked => self.pass_chunks(head.length).await?,
-            }
-            if head.upgrade.is_some() && *self.switched.wait().await {
-                return self.pass(u64::MAX).await;
-            }
+    async fn forward(&mut self) -> Result<Infallible, Stop> {
+        self.ends.flush(Way::Out).await?;
+        loop {
+            self.pass().await?;
+            (self.framing.passing, self.framing.next) = match self.framing.next {
+                Next::Head if self.framing.offers_upgrade && *self.switched.wait().await => {
+                    (u64::MAX, Next::Head)
+                }
+                Next::Head => self.request().await?,
+                Next::ChunkSize => {
+                    let line = self.line().await?;
+                    let size = chunk_size(&self.buffer[..line])?;
+                    (line as u64 + 2 + size, if size == 0 { Next::Trailer } else { Next::ChunkEnd })
+                }
+                Next::ChunkEnd => match self.line().await? {
+                    0 => (2, Next::ChunkSize),
+                    _ => return Err(Malformed.into()),
+                },
+                Next::Trailer => {
+                    let line = self.line().await?;
+                    check_trailer(&self.buffer[..line])?;
+                    (line as u64 + 2, if line == 0 { Next::Head } else { Next::Trailer })
+                }
+            };
         }
-        Ok(())
+    }
+
+    /// Checks the next head, and returns how many bytes to pass and what follows them.
+    async fn request(&mut self) -> Result<(u64, Next), Stop> {
+        let mut head = self.head().await?;
+        self.check_host(head.host.as_deref())?;
+        // Only the first response can be told from the others without reading them. After any other change
+        // of protocol, such as to HTTP/2, later requests could name another host unseen.
+        let is_first = !std::mem::replace(&mut self.framing.is_past_the_first, true);
+        if let Some((line, _)) = head.upgrade.take_if(|(_, websocket)| !*websocket || !is_first) {
+            head.length -= line.len();
+            self.buffer.drain(line);
+        }
+        self.framing.offers_upgrade = head.upgrade.is_some();
+        Ok(match head.body {
+            Body::Sized(size) => (head.length as u64 + size, Next::Head),
+            Body::Chunked => (head.length as u64, Next::ChunkSize),
+        })
     }
 
     async fn head(&mut self) -> Result<Head, Stop> {
         let mut searched = 0;
         loop {
             if !self.buffer.is_empty()
-                && may_be_whole(&self.buffer, searched)
-                && let Some(head) = Head::parse(&self.buffer)?
+                && may_be_whole(self.buffer, searched)
+                && let Some(head) = Head::parse(self.buffer)?
             {
                 return Ok(head);
             }
@@ -151,30 +181,6 @@ impl Requests<'_> {
         Err(Stop::Refused(Some(host.to_string()), verdict.err().unwrap_or(Reason::HostMismatch.into())))
     }
 
-    async fn pass_chunks(&mut self, head: usize) -> Result<(), Stop> {
-        self.pass(head as u64).await?;
-        loop {
-            let line = self.line().await?;
-            let size = chunk_size(&self.buffer[..line])?;
-            self.pass(line as u64 + 2 + size).await?;
-            if size == 0 {
-                break;
-            }
-            if self.line().await? != 0 {
-                return Err(Malformed.into());
-            }
-            self.pass(2).await?;
-        }
-        loop {
-            let line = self.line().await?;
-            check_trailer(&self.buffer[..line])?;
-            self.pass(line as u64 + 2).await?;
-            if line == 0 {
-                return Ok(());
-            }
-        }
-    }
-
     /// The length of the next line, without its end.
     async fn line(&mut self) -> Result<usize, Stop> {
         let mut searched = 0;
@@ -191,17 +197,18 @@ impl Requests<'_> {
         if self.buffer.len() > MAX_HEAD {
             return Err(Malformed.into());
         }
-        if self.ends.receive(Way::Out, &mut self.buffer).await? == 0 { Err(Stop::End) } else { Ok(()) }
+        if self.ends.receive(Way::Out, self.buffer).await? == 0 { Err(Stop::End) } else { Ok(()) }
     }
 
-    /// Sends the next `length` bytes on.
-    async fn pass(&mut self, length: u64) -> Result<(), Stop> {
-        let buffered = self.buffer.len().min(length.try_into().unwrap_or(usize::MAX));
-        self.ends.send(Way::Out, &self.buffer[..buffered]).await?;
-        self.buffer.drain(..buffered);
-        if self.buffer.is_empty() {
-            self.buffer = Vec::new();
-        }
-        if self.ends.pump(Way::Out, length - buffered as u64).await? { Ok(()) } else { Err(Stop::End) }
+    /// Sends on the bytes that need no reading.
+    async fn pass(&mut self) -> Result<(), Stop> {
+        let buffered = self.buffer.len().min(self.framing.passing.try_into().unwrap_or(usize::MAX));
+        let passed = match buffered == self.buffer.len() {
+            true => std::mem::take(self.buffer),
+            false => self.buffer.drain(..buffered).collect(),
+        };
+        self.framing.passing -= buffered as u64;
+        self.ends.send(Way::Out, &passed).await?;
+        if self.ends.pump(Way::Out, &mut self.framing.passing).await? { Ok(()) } else { Err(Stop::End) }
     }
 }

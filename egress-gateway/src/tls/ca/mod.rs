@@ -1,14 +1,11 @@
-//! The certificate authority of inspected TLS, and the trust stores that make sandboxes believe it.
+//! The certificate authority of inspected TLS.
 //!
 //! ```text
 //! ca/key.pem ─▶ Authority ─┬─▶ a certificate for each inspected host
-//!                          └─▶ the root ─┬─▶ Stores ─▶ each sandbox's shared folder
-//!              the host's trust stores ──┘
+//!                          └─▶ the root, which the helper puts in each sandbox's trust stores
 //! ```
 
 mod authority;
-mod java;
-mod stores;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -24,19 +21,17 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 pub(crate) use authority::Authority;
-pub use stores::HostBundle;
-pub(crate) use stores::{BUNDLE, Stores};
 
 /// One instance's authority. It is opened at its first use, as many daemons never need it.
 pub struct Ca {
     folder: PathBuf,
     authority: Mutex<Option<Arc<Authority>>>,
-    stores: Mutex<Option<Arc<Stores>>>,
+    root: Mutex<Option<Vec<u8>>>,
 }
 
 impl Ca {
     pub(crate) fn new(state_dir: &Path) -> Self {
-        Self { folder: state_dir.join("ca"), authority: Mutex::default(), stores: Mutex::default() }
+        Self { folder: state_dir.join("ca"), authority: Mutex::default(), root: Mutex::default() }
     }
 
     pub fn key_file(&self) -> PathBuf {
@@ -74,14 +69,13 @@ impl Ca {
         self.write_key(authority.key()).map(|()| true)
     }
 
-    /// The host's trust stores of this moment, each with the root added.
-    pub(crate) fn stores(&self, now: u64) -> Result<Arc<Stores>> {
-        let mut cached = self.stores.lock();
-        if let Some(stores) = cached.as_ref().filter(|stores| stores.is_current()) {
-            return Ok(stores.clone());
+    /// The certificate for sandboxes to trust, in DER. It is the same throughout this daemon's life.
+    pub fn root(&self, now: u64) -> Result<Vec<u8>> {
+        let mut made = self.root.lock();
+        if let Some(root) = &*made {
+            return Ok(root.clone());
         }
-        let stores = Stores::write(self.folder.join("stores"), &self.authority()?.root(now)?)?;
-        Ok(cached.insert(Arc::new(stores)).clone())
+        Ok(made.insert(self.authority()?.root(now)?.der().to_vec()).clone())
     }
 
     /// Whether the sandbox with this shared folder was given the root of a key that is no longer in use.

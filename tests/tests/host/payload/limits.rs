@@ -8,7 +8,7 @@ const RULES: &str = "allow: [tracker.example, tracker.example:80]\nscan: {max_pa
 
 /// The most memory that the daemon has had at once.
 pub(super) fn peak_megabytes(lab: &Lab) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", lab.daemon_pid().unwrap())).unwrap();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", lab.daemon_children()[0])).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1000
 }

@@ -39,7 +39,7 @@ impl Args {
     pub(super) fn run(self, state_dir: &Path, now: u64, out: &mut Out) -> anyhow::Result<Answer> {
         ensure!(!out.json && !self.json, "learn prints a policy, which has no --json form");
         let source = self.policy.as_deref().map(policy_file::read_file).transpose()?;
-        let old = source.as_ref().map(policy_file::parse).transpose()?;
+        let old = source.as_ref().map(crate::policies::parse).transpose()?;
         let agent = match &old {
             Some(policy) => policy.agent(self.agent.as_deref())?.clone(),
             None => Agent::empty(self.agent.as_deref().unwrap_or_default())?,
@@ -101,7 +101,7 @@ fn added_to(
     let review = render::review(seen);
     let is_there = review.iter().all(|line| source.text.contains(line));
     source.text = if is_there { text } else { text.with_last_lines(&review) }.to_string();
-    let new = policy_file::parse(&source).context(refusal.clone())?;
+    let new = crate::policies::parse(&source).context(refusal.clone())?;
     let keeps = |(old, new): (&Agent, &Agent)| {
         let rules: BTreeSet<String> = new.allow_rules().map(ToString::to_string).collect();
         let sockets = new.unix_sockets();

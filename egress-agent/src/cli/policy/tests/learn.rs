@@ -16,7 +16,7 @@ impl Scene {
         let (_, text) = self.egress(&format!("learn {options}")).unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &text).unwrap();
-        (policy_file::read(file.path()).unwrap().0.agent(Some("a")).unwrap().clone(), text)
+        (crate::policies::read(file.path()).unwrap().0.agent(Some("a")).unwrap().clone(), text)
     }
 }
 

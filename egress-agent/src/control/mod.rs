@@ -1,5 +1,0 @@
-//! `control.sock`, on which wrappers and operators talk to the daemon.
-
-mod operator;
-pub(crate) mod server;
-mod wrapper;

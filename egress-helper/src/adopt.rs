@@ -1,0 +1,88 @@
+//! Finds the sandboxes of the last helper, and puts this release's kernel programs around them.
+
+use std::fs;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Context, Result};
+use egress_proto::Fault;
+use egress_system::cgroup::Cgroup;
+use egress_system::process::{NetworkNamespace, pidfd_open};
+
+use crate::helper::Helper;
+use crate::sandboxes::{Init, Sandbox};
+use crate::spec::Spec;
+use crate::{lost, state_folder};
+
+/// What a daemon that was root kept beside a sandbox's description.
+const NOTES_OF_0_1_0: [&str; 2] = ["journal.jsonl", "issued.bin"];
+
+pub(crate) fn find_sandboxes(helper: &Helper) -> Result<()> {
+    let instance = helper.instance();
+    let folders = fs::read_dir(instance.sandboxes()).context("listing the last daemon's sandboxes")?;
+    let mut specs: Vec<_> = folders.flatten().filter_map(|folder| Spec::read(&folder.path())).collect();
+    specs.extend(lost::sandboxes(instance, &helper.programs, &specs));
+    remove_strays(helper, &specs);
+    for mut spec in specs {
+        let brought = spec.start.policy.clone().and_then(|source| helper.policies.restore(source).ok());
+        if let Some(policy) = &brought {
+            spec.start.policy = Some(policy.source.clone());
+        }
+        let (folder, notes) = (instance.sandbox(&spec.session), instance.notes(&spec.session));
+        let sandbox = Sandbox::new(spec, brought);
+        if sandbox.make_folders(instance, helper.uid).is_ok() {
+            NOTES_OF_0_1_0.iter().for_each(|name| drop(fs::rename(folder.join(name), notes.join(name))));
+            let _ = state_folder::give(&notes, helper.uid);
+        }
+        if let Some(init) = find_init(&sandbox.spec.cgroup) {
+            let _ = sandbox.init.set(init);
+        }
+        helper.sandboxes.insert(sandbox);
+    }
+    Ok(())
+}
+
+/// Comes between two daemons. In a migration, sandboxes stand still until the next one has filled the new maps.
+pub(crate) fn replace_programs(helper: &Helper) -> Result<()> {
+    let programs = &helper.programs;
+    for sandbox in helper.sandboxes.all().into_iter().filter(|sandbox| sandbox.is_running()) {
+        let Spec { cgroup, session, agent, slot, .. } = &sandbox.spec;
+        if programs.is_migration {
+            if cgroup.is_frozen().is_ok_and(|frozen| !frozen) && cgroup.freeze(true).is_ok() {
+                sandbox.let_resume();
+            }
+            // The wall then drops everything, until the daemon has made the slot anew.
+            programs.sandboxes[*slot as usize].id.store(0, SeqCst);
+        }
+        if let Err(error) = programs.replace(cgroup, sandbox.spec.binding())
+            && sandbox.kill().is_ok()
+        {
+            let message = format!("sandbox {session} of {agent} was ended: {error:#}; start it again");
+            helper.report(Fault { agent: Some(agent.clone()), file: None, message });
+        }
+    }
+    programs.anchor()
+}
+
+fn find_init(cgroup: &Cgroup) -> Option<Init> {
+    let pid = cgroup.init_pid()?;
+    let init = Init { pid, pidfd: pidfd_open(pid).ok()?, network: NetworkNamespace::of(pid).ok()? };
+    // The number meant this process throughout only if it still does.
+    cgroup.contains(&Cgroup::of(pid).ok()?).then_some(init)
+}
+
+/// Removes each folder that is of no sandbox. Most never got a cgroup; one that has a cgroup, but is not in
+/// these kernel maps, cannot be cut off, and is ended.
+fn remove_strays(helper: &Helper, known: &[Spec]) {
+    for folder in fs::read_dir(helper.instance().sandboxes()).into_iter().flatten().flatten() {
+        if known.iter().any(|spec| folder.file_name() == *spec.session) {
+            continue;
+        }
+        for (session, cgroup) in Cgroup::sandboxes() {
+            if folder.file_name() == *session && cgroup.kill().is_ok() {
+                let message = format!("sandbox {session} was ended, as nothing describes it; start it again");
+                helper.report(Fault::of_file(folder.path(), message));
+            }
+        }
+        let _ = fs::remove_dir_all(folder.path()).or_else(|_| fs::remove_file(folder.path()));
+    }
+}

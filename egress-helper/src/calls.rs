@@ -1,0 +1,191 @@
+//! Answers a daemon's calls. Each is checked against what the helper itself knows, as the daemon may be broken.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use egress_audit::{Filter, Subject};
+use egress_policy::Agent;
+use egress_proto::paths::{ENVIRONMENT_INSIDE, NODES_VARIABLE};
+use egress_system::cgroup::Cgroup;
+use egress_system::channel::Channel;
+use egress_system::diag::Diag;
+use egress_system::policy_file::FileAccess;
+use egress_system::{clock, user, vital};
+use nix::unistd::User;
+use serde_json::{Value, json};
+
+use crate::daemons::Daemon;
+use crate::helper::Helper;
+use crate::protocol::{Call, Need, Order};
+use crate::sandboxes::Sandbox;
+use crate::sockets;
+
+/// Calls of one daemon that are answered at once. The next waits.
+const MAX_CALLS: usize = 1024;
+/// How long a daemon may take to send a call, to read an answer, or to give the reserve back.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ENVIRONMENT: u64 = 1 << 20;
+const DAY: u64 = 86_400;
+
+/// A value, and the descriptors that go with it.
+type Answer = (Value, Vec<OwnedFd>);
+
+pub(crate) fn serve(helper: &'static Helper, daemon: Arc<Daemon>) -> std::io::Result<()> {
+    vital::thread("calls", move || {
+        let running = Arc::new(());
+        while let Some(channel) = daemon.door.accept() {
+            while Arc::strong_count(&running) > MAX_CALLS {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            let counted = running.clone();
+            let _ = std::thread::Builder::new().spawn(move || drop((take(helper, &channel), counted)));
+        }
+    })
+}
+
+fn take(helper: &Helper, channel: &Channel) -> Result<()> {
+    channel.set_timeout(TIMEOUT)?;
+    match channel.receive()?.0 {
+        Call::History { agent, today } => send_history(helper, channel, agent, today)?,
+        Call::Reserve => helper.log.lend_reserve(|| {
+            channel.reply(Ok(()), &[]);
+            let _ = channel.receive::<()>();
+        }),
+        Call::Successor => helper.daemons.order(&Order::Relay, &[channel.as_fd()])?,
+        call => match answer(helper, call) {
+            Ok((value, descriptors)) => {
+                channel.reply(Ok(value), &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))
+            }
+            Err(error) => channel.reply::<()>(Err(error), &[]),
+        },
+    }
+    Ok(())
+}
+
+fn answer(helper: &Helper, call: Call) -> Result<Answer> {
+    let value = match call {
+        Call::Open { policy, owner, file } => {
+            return Ok((Value::Null, vec![helper.policies.open(&policy, &owner, &file)?.into()]));
+        }
+        Call::ListenForMetrics { address } => {
+            let is_named =
+                helper.policies.in_use().iter().any(|policy| policy.metrics_listen() == Some(address));
+            ensure!(is_named, "no policy in use has metrics there");
+            return Ok((Value::Null, vec![TcpListener::bind(address)?.into()]));
+        }
+        Call::Sandbox { session, need } => match (helper.sandboxes.get(&session), need) {
+            (Some(sandbox), need) => return provide(helper, &sandbox, need),
+            (None, Need::Remove) => json!(helper.leave_if_idle()),
+            (None, _) => bail!("there is no such sandbox"),
+        },
+        Call::HostRoots => {
+            FileAccess::default().host_roots()?.iter().map(|root| BASE64_STANDARD.encode(root)).collect()
+        }
+        Call::UserName { uid } => json!(user::name_of(uid)),
+        Call::Uid { user } => json!(User::from_name(&user)?.map(|user| user.uid.as_raw())),
+        Call::Rules { agent, session, policy, text } => {
+            // The log keeps each subject in memory.
+            Agent::empty(&agent)?;
+            ensure!(
+                session.iter().all(|session| helper.sandboxes.get(session).is_some()),
+                "there is no such sandbox"
+            );
+            let subject = Subject { agent: &agent, session: session.as_deref() };
+            json!(helper.log.write_rules(subject, &policy, text.as_deref())?)
+        }
+        Call::LogFault => json!(helper.log.fault()),
+        Call::History { .. } | Call::Reserve | Call::Successor => {
+            bail!("that call takes more than one answer")
+        }
+    };
+    Ok((value, Vec::new()))
+}
+
+fn provide(helper: &Helper, sandbox: &Sandbox, need: Need) -> Result<Answer> {
+    let (spec, instance) = (&sandbox.spec, helper.instance());
+    let is_inside = |pid| Cgroup::of(pid).is_ok_and(|cgroup| spec.cgroup.contains(&cgroup));
+    let value = match need {
+        Need::Sockets { ports } => {
+            let (roles, sockets): (Vec<_>, _) =
+                sockets::to_serve(sandbox, instance, ports)?.into_iter().unzip();
+            return Ok((json!(roles), sockets));
+        }
+        Need::ListenOnHost { port } => {
+            let policy = if spec.from_daemon { helper.policies.own() } else { sandbox.brought.clone() };
+            return Ok((Value::Null, sockets::on_host(&spec.agent_under(policy.as_deref())?, port)?));
+        }
+        Need::SocketsInside => return Ok((Value::Null, sockets::inside(sandbox)?)),
+        Need::Pause { paused } => json!(sandbox.pause(paused, instance)?),
+        Need::Abort { local, peer } => json!(abort(sandbox, local, peer)?),
+        Need::Contains { pid } => json!(is_inside(pid)),
+        Need::HasNodesVariable { pid } => {
+            let names = is_inside(pid).then(|| variable_names(&format!("/proc/{pid}/environ"))).flatten();
+            json!(
+                names
+                    .filter(|names| !names.is_empty())
+                    .map(|names| names.iter().any(|name| name == NODES_VARIABLE))
+            )
+        }
+        Need::Variables => {
+            json!(variable_names(&format!("{}/root{ENVIRONMENT_INSIDE}", sandbox.init_process().display())))
+        }
+        Need::Kill => json!(sandbox.kill()?),
+        Need::End => {
+            let _ = sandbox.kill();
+            helper.daemons.order_draining(&Order::Finish { session: spec.session.clone() });
+            json!(spec.wrapper_is_alive())
+        }
+        Need::Remove => {
+            helper.log.seal();
+            helper.sandboxes.remove(sandbox, instance);
+            json!(helper.leave_if_idle())
+        }
+    };
+    Ok((value, Vec::new()))
+}
+
+fn abort(sandbox: &Sandbox, local: SocketAddr, peer: SocketAddr) -> Result<()> {
+    let mut sockets = sockets::init_of(sandbox)?.network.enter(|| Ok(Diag::open()?))?;
+    // One that its process has closed has no owner, and nobody waits on it.
+    ensure!(
+        sockets.owner(local, peer) == Some(sandbox.spec.start.uid),
+        "that is no connection of the sandbox's user"
+    );
+    Ok(sockets.destroy(local, peer)?)
+}
+
+/// From a file of `NAME=VALUE` and a NUL each. The values may be secret.
+fn variable_names(path: &str) -> Option<Vec<String>> {
+    let mut listing = Vec::new();
+    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    File::open(path).ok()?.take(MAX_ENVIRONMENT).read_to_end(&mut listing).ok()?;
+    let name = |entry: &[u8]| {
+        Some(str::from_utf8(&entry[..entry.iter().position(|byte| *byte == b'=')?]).ok()?.into())
+    };
+    Some(listing.split(|byte| *byte == 0).filter_map(name).collect())
+}
+
+/// What a ledger is rebuilt from. The rest of the past stays closed to the daemon.
+fn send_history(helper: &Helper, channel: &Channel, agent: String, today: bool) -> Result<()> {
+    let filter = match today {
+        true => Filter {
+            since: Some(UNIX_EPOCH + Duration::from_secs(clock::now() / DAY * DAY)),
+            ..Filter::default()
+        },
+        false => Filter { events: ["freeze", "thaw", "grant"].map(String::from).into(), ..Filter::default() },
+    };
+    let filter = Filter { agent: Some(agent), ..filter };
+    let _ = helper.log.catch_up();
+    channel.reply(Ok(()), &[]);
+    for record in egress_audit::records(&helper.instance().state_dir, &filter).into_iter().flatten().flatten()
+    {
+        channel.send(&Some(record.line), &[])?;
+    }
+    channel.send(&None::<String>, &[]).context("sending an agent's history")
+}

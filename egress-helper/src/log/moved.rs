@@ -1,0 +1,48 @@
+//! The open flows whose record did not get the `seq` that its ticket foretold. Their `close` records are put right.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The pairs are kept in the record queue's memory, which the next helper finds again.
+pub(super) struct Moved {
+    pairs: &'static [[AtomicU64; 2]],
+    by_ticket: HashMap<u64, usize>,
+    last: usize,
+}
+
+impl Moved {
+    pub(super) fn new(pairs: &'static [[AtomicU64; 2]]) -> Self {
+        let tickets = pairs.iter().map(|[ticket, _]| ticket.load(Relaxed)).zip(0..);
+        Self { pairs, by_ticket: tickets.filter(|(ticket, _)| *ticket != 0).collect(), last: 0 }
+    }
+
+    /// When all places are taken, it takes them in turn.
+    pub(super) fn insert(&mut self, ticket: u64, seq: u64) {
+        self.remove(ticket);
+        let next = |step| (self.last + step) % self.pairs.len();
+        let free = (1..=self.pairs.len()).map(next).find(|index| self.pairs[*index][0].load(Relaxed) == 0);
+        self.last = free.unwrap_or(next(1));
+        if free.is_none() {
+            self.by_ticket.retain(|_, index| *index != self.last);
+        }
+        self.by_ticket.insert(ticket, self.last);
+        let [stored_ticket, stored_seq] = &self.pairs[self.last];
+        stored_seq.store(seq, Relaxed);
+        stored_ticket.store(ticket, Relaxed);
+    }
+
+    pub(super) fn get(&self, ticket: u64) -> Option<u64> {
+        self.by_ticket.get(&ticket).map(|index| self.pairs[*index][1].load(Relaxed))
+    }
+
+    pub(super) fn remove(&mut self, ticket: u64) {
+        if let Some(index) = self.by_ticket.remove(&ticket) {
+            self.pairs[index][0].store(0, Relaxed);
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.by_ticket.drain().for_each(|(_, index)| self.pairs[index][0].store(0, Relaxed));
+    }
+}

@@ -1,0 +1,117 @@
+//! The answers to `egress`. The helper checks who asks, does what takes root, and has the daemon do the rest.
+
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use egress_audit::Actor;
+use egress_policy::PolicyError;
+use egress_proto::{Accept, Fault, Reply, Request};
+use egress_system::policy_file;
+
+use crate::client::{Client, actor};
+use crate::helper::Helper;
+use crate::protocol::Order;
+use crate::secret_files;
+
+/// How long an answer waits for the records of its change to reach the log, which a hung disk holds up.
+const RECORDED_WITHIN: Duration = Duration::from_secs(1);
+
+pub(crate) fn answer(helper: &'static Helper, client: &Client, request: Request) -> Reply {
+    let is_a_change = !matches!(request, Request::Status | Request::Rules { .. });
+    let reply = carry_out(helper, client, request, is_a_change)
+        .unwrap_or_else(|error| failure(error, Reply::Refused));
+    if is_a_change && client.uid == 0 {
+        spread_change(helper);
+    }
+    reply
+}
+
+fn carry_out(helper: &Helper, client: &Client, request: Request, is_a_change: bool) -> Result<Reply> {
+    ensure!(client.uid == 0 || !is_a_change, "only root may change the daemon's state; try sudo");
+    let of = |agent: &str| {
+        helper.sandboxes.all().into_iter().filter(|sandbox| sandbox.spec.agent == agent).collect::<Vec<_>>()
+    };
+    match &request {
+        Request::Reload { why, accept } => return reload(helper, client.person(), why.clone(), accept),
+        Request::RotateKey => {
+            let key = helper.log.rotate_key(&client.person())?;
+            return Ok(Reply::Done(vec![format!("the log is now signed with key {key}")]));
+        }
+        // Here too, so that it holds whatever has become of the daemon.
+        Request::Freeze { agent, .. } => {
+            of(agent)
+                .iter()
+                .filter(|sandbox| sandbox.is_running())
+                .for_each(|sandbox| drop(sandbox.pause(true, helper.instance())));
+        }
+        Request::Thaw { agent, .. } => of(agent).iter().for_each(|sandbox| sandbox.let_resume()),
+        Request::Status | Request::Rules { .. } | Request::Forget { .. } | Request::Grant { .. } => {}
+        _ => bail!("that request is out of turn"),
+    }
+    let reply = helper
+        .daemons
+        .order(&Order::Operate { request, caller: actor(client.uid), by: client.person() }, &[])?;
+    match &reply {
+        // A policy may hold secrets, so a user gets one only if they can read its file.
+        Reply::Rules(rules) => ensure!(
+            rules.policy.iter().all(|policy| policy_file::is_readable_by(&policy.file, client.uid)),
+            "you may not read the policy of agent `{}`; try sudo",
+            rules.agent
+        ),
+        Reply::Status(_) | Reply::Done(_) | Reply::Refused(_) | Reply::Failed(_) => {}
+        _ => bail!("the daemon's answer is out of turn"),
+    }
+    Ok(reply)
+}
+
+/// Reads the policy file again. If it brings anything that cannot be used, the old policy stays in force.
+pub(crate) fn reload(helper: &Helper, by: Actor, why: Option<String>, accept: &Accept) -> Result<Reply> {
+    let file = helper.settings.policy_file.as_ref();
+    let file = file.context("this daemon was started on demand, and has no policy to reload")?;
+    let _changes = helper.changes.lock();
+    let read = |file: &Path| {
+        let policy = helper.policies.read(file, accept)?;
+        secret_files::check_added(helper, &policy).map(|()| policy)
+    };
+    let policy = read(file).context("the old policy stays in force").inspect_err(|error| {
+        let fault = Fault::of_file(file, format!("a reload failed; {error:#}"));
+        let _ = helper.daemons.order::<()>(&Order::Report(fault), &[]);
+    })?;
+    // Its `listen` ports are opened while the daemon takes it up.
+    let old = helper.policies.replace_own(Some(policy.clone()));
+    match helper.daemons.order(&Order::Reload { policy: policy.source.clone(), by, why }, &[]) {
+        Ok(reply @ Reply::Done(_)) => {
+            helper.log.configure(policy.audit());
+            helper.policies.set_own(policy).into_iter().for_each(|fault| helper.report(fault));
+            Ok(reply)
+        }
+        refused => {
+            helper.policies.replace_own(old);
+            refused.map(|reply| match reply {
+                Reply::Refused(why) | Reply::Failed(why) => Reply::Failed(why),
+                _ => Reply::Failed("the daemon's answer is out of turn".into()),
+            })
+        }
+    }
+}
+
+/// Returns once the daemons that are finishing follow a change too, and the log shows it.
+pub(crate) fn spread_change(helper: &'static Helper) {
+    helper
+        .daemons
+        .order_draining(&Order::Follow { policy: helper.policies.own().map(|own| own.source.clone()) });
+    let (done, sealed) = mpsc::sync_channel(1);
+    let _ = std::thread::Builder::new().spawn(move || done.send(helper.log.seal()));
+    let _ = sealed.recv_timeout(RECORDED_WITHIN);
+}
+
+/// `invalid` makes the reply to a policy that is not valid.
+pub(crate) fn failure(error: anyhow::Error, invalid: fn(String) -> Reply) -> Reply {
+    match error.downcast() {
+        Ok(unaccepted) => Reply::Unaccepted(unaccepted),
+        Err(error) if error.is::<PolicyError>() => invalid(format!("{error:#}")),
+        Err(error) => Reply::Failed(format!("{error:#}")),
+    }
+}

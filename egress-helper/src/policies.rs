@@ -1,0 +1,112 @@
+//! The policies that root has accepted. They alone decide which files a daemon gets to read.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context, Result};
+use egress_policy::PolicyError;
+use egress_proto::{Accept, Fault, Owner, PolicyFile, Unaccepted};
+use egress_system::instance::Instance;
+use egress_system::policy_file::{self, FileAccess, LoadedPolicy};
+use parking_lot::Mutex;
+
+use crate::accepted::Copies;
+
+pub(crate) struct Policies {
+    pub(crate) copies: Copies,
+    instance: Instance,
+    own: Mutex<Option<Arc<LoadedPolicy>>>,
+    /// Those that a sandbox, a start or a reload holds, or that are the helper's own.
+    in_use: Mutex<Vec<Weak<LoadedPolicy>>>,
+}
+
+impl Policies {
+    pub(crate) fn new(instance: &Instance, secret_kinds: &[&'static str]) -> Self {
+        let copies = Copies { instance: instance.clone(), secret_kinds: secret_kinds.into() };
+        Self { copies, instance: instance.clone(), own: Mutex::default(), in_use: Mutex::default() }
+    }
+
+    pub(crate) fn own(&self) -> Option<Arc<LoadedPolicy>> {
+        self.own.lock().clone()
+    }
+
+    pub(crate) fn replace_own(&self, policy: Option<Arc<LoadedPolicy>>) -> Option<Arc<LoadedPolicy>> {
+        std::mem::replace(&mut self.own.lock(), policy)
+    }
+
+    /// Also keeps a copy. A failure to do that is the fault.
+    pub(crate) fn set_own(&self, policy: Arc<LoadedPolicy>) -> Option<Fault> {
+        let error = self.copies.remember(&policy).err();
+        self.replace_own(Some(policy));
+        let cure = self.instance.command("reload");
+        error.map(|error| {
+            Fault::general(format!("no copy of the policy was kept: {error:#}; mend that and run: {cure}"))
+        })
+    }
+
+    /// For a policy that a running sandbox has brought.
+    pub(crate) fn restore(&self, source: PolicyFile) -> Result<Arc<LoadedPolicy>, PolicyError> {
+        self.copies.load(source).map(|policy| self.take_into_use(policy))
+    }
+
+    pub(crate) fn admit(&self, source: PolicyFile, accept: &Accept) -> Result<Arc<LoadedPolicy>> {
+        let policy = self.copies.load(source)?;
+        self.copies.check(&policy, accept)?;
+        Ok(self.take_into_use(policy))
+    }
+
+    pub(crate) fn read(&self, file: &Path, accept: &Accept) -> Result<Arc<LoadedPolicy>> {
+        self.admit(policy_file::read_file(file)?, accept)
+    }
+
+    /// The policy to start on: the file's, or with a fault the last good one. An error means that there is neither.
+    pub(crate) fn at_start(
+        &self,
+        file: &Path,
+        accept: &Accept,
+    ) -> Result<(Arc<LoadedPolicy>, Option<Fault>)> {
+        let error = match self.read(file, accept) {
+            Ok(policy) => return Ok((policy, None)),
+            Err(error) => error,
+        };
+        let Ok(Some(last)) = self.copies.last(file) else { return Err(error) };
+        let cure = if error.is::<Unaccepted>() {
+            format!("if you made these changes, run: {}", self.instance.command("reload --accept"))
+        } else {
+            format!("mend it and run: {}", self.instance.command("reload"))
+        };
+        let message = format!("the daemon runs on its last good policy: {error:#}; {cure}");
+        Ok((self.take_into_use(last), Some(Fault::of_file(file, message))))
+    }
+
+    pub(crate) fn in_use(&self) -> Vec<Arc<LoadedPolicy>> {
+        self.in_use.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// With no policy of its own, the last one that was used at that path counts too: between runs, its receivers
+    /// still hear of a freeze.
+    pub(crate) fn open(&self, policy: &Path, owner: &Owner, file: &Path) -> Result<File> {
+        let access = |candidate: &LoadedPolicy| -> Option<FileAccess> {
+            let is_it = candidate.source.file == policy && candidate.source.owner == *owner;
+            (is_it && names(candidate, file)).then(|| candidate.files.clone())
+        };
+        let last = || self.own().is_none().then(|| access(&self.copies.last(policy).ok()??))?;
+        let files = self.in_use().iter().find_map(|candidate| access(candidate)).or_else(last);
+        Ok(files.context("no policy in use names it")?.open(file)?)
+    }
+
+    fn take_into_use(&self, policy: LoadedPolicy) -> Arc<LoadedPolicy> {
+        let (policy, mut in_use) = (Arc::new(policy), self.in_use.lock());
+        in_use.retain(|other| other.strong_count() > 0);
+        in_use.push(Arc::downgrade(&policy));
+        policy
+    }
+}
+
+/// Rego files are not among these, as their text comes with the policy.
+fn names(policy: &LoadedPolicy, file: &Path) -> bool {
+    let of_rules = policy.agents().flat_map(|agent| agent.allow_rules()).map(|rule| &rule.payload().ca);
+    let mut roots = of_rules.chain(policy.alerts().iter().map(|alert| &alert.ca));
+    policy.secret_files().iter().any(|secret| secret == file) || roots.any(|ca| ca.as_deref() == Some(file))
+}

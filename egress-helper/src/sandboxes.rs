@@ -1,0 +1,153 @@
+//! The sandboxes as the helper has them: a cgroup, a folder, and once it is confined a first process.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use egress_proto::paths::FOLDERS_INSIDE;
+use egress_system::files::{make_folder, replace_file};
+use egress_system::instance::Instance;
+use egress_system::policy_file::LoadedPolicy;
+use egress_system::process::NetworkNamespace;
+use egress_system::user::name_of;
+use egress_system::wall::Programs;
+use parking_lot::Mutex;
+
+use crate::protocol::Described;
+use crate::spec::Spec;
+use crate::state_folder;
+
+#[derive(Default)]
+pub(crate) struct Sandboxes(Mutex<BTreeMap<String, Arc<Sandbox>>>);
+
+pub(crate) struct Sandbox {
+    pub(crate) spec: Spec,
+    /// The policy that `egress-run` brought.
+    pub(crate) brought: Option<Arc<LoadedPolicy>>,
+    pub(crate) init: OnceLock<Init>,
+    is_killed: AtomicBool,
+    /// Whether an operator has thawed its agent since it was last paused.
+    may_resume: Mutex<bool>,
+}
+
+pub(crate) struct Init {
+    pub(crate) pid: u32,
+    pub(crate) pidfd: OwnedFd,
+    pub(crate) network: NetworkNamespace,
+}
+
+impl Sandboxes {
+    pub(crate) fn insert(&self, sandbox: Arc<Sandbox>) {
+        self.0.lock().insert(sandbox.spec.session.clone(), sandbox);
+    }
+
+    pub(crate) fn get(&self, session: &str) -> Option<Arc<Sandbox>> {
+        self.0.lock().get(session).cloned()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Sandbox>> {
+        self.0.lock().values().cloned().collect()
+    }
+
+    pub(crate) fn remove(&self, sandbox: &Sandbox, instance: &Instance) {
+        let _ = sandbox.kill();
+        // A killed process takes a moment to leave its cgroup.
+        let mut removed = sandbox.spec.cgroup.remove();
+        for _ in 0..200 {
+            if removed.is_err() {
+                std::thread::sleep(Duration::from_millis(10));
+                removed = sandbox.spec.cgroup.remove();
+            }
+        }
+        if let Err(error) = removed {
+            tracing::warn!("{error:#}");
+        }
+        let _ = fs::remove_dir_all(instance.sandbox(&sandbox.spec.session));
+        self.0.lock().remove(&sandbox.spec.session);
+    }
+}
+
+impl Sandbox {
+    pub(crate) fn new(spec: Spec, brought: Option<Arc<LoadedPolicy>>) -> Arc<Self> {
+        Arc::new(Self {
+            spec,
+            brought,
+            init: OnceLock::new(),
+            is_killed: false.into(),
+            may_resume: false.into(),
+        })
+    }
+
+    pub(crate) fn describe(&self) -> Described {
+        Described {
+            spec: self.spec.clone(),
+            caller: name_of(self.spec.caller),
+            is_running: self.is_running(),
+        }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.init.get().is_some() && !self.is_killed()
+    }
+
+    pub(crate) fn is_killed(&self) -> bool {
+        self.is_killed.load(SeqCst)
+    }
+
+    /// Where `/proc` has its first process, and through that its view of the files.
+    pub(crate) fn init_process(&self) -> PathBuf {
+        format!("/proc/{}", self.init.get().map_or(0, |init| init.pid)).into()
+    }
+
+    /// Makes its folder and then its cgroup, so that a crash leaves nothing unaccounted for.
+    pub(crate) fn create(&self, instance: &Instance, programs: &Programs, daemon: u32) -> Result<()> {
+        let (spec, cgroup) = (&self.spec, &self.spec.cgroup);
+        self.make_folders(instance, daemon)?;
+        replace_file(&spec.file(instance), &serde_json::to_vec(spec)?)?;
+        cgroup.create()?;
+        if cgroup.is_limited() {
+            // The sandbox sees this cgroup as the root of the tree, and needs these to mount on.
+            let mut names = FOLDERS_INSIDE.map(OsStr::new).into_iter().chain(cgroup.top());
+            names.try_for_each(|name| cgroup.child(name).create())?;
+        }
+        programs.confine(cgroup, spec.binding())
+    }
+
+    pub(crate) fn make_folders(&self, instance: &Instance, daemon: u32) -> Result<()> {
+        let (session, folder) = (&self.spec.session, instance.sandbox(&self.spec.session));
+        let make = || {
+            make_folder(&folder, 0o711)?;
+            make_folder(&instance.share(session), 0o755)?;
+            state_folder::make_for(&instance.notes(session), daemon)
+        };
+        make().with_context(|| format!("making {}", folder.display()))
+    }
+
+    pub(crate) fn kill(&self) -> Result<()> {
+        self.is_killed.store(true, SeqCst);
+        self.spec.cgroup.kill()
+    }
+
+    pub(crate) fn let_resume(&self) {
+        *self.may_resume.lock() = true;
+    }
+
+    /// A daemon can pause a sandbox at will, but only an operator's thaw lets it go on.
+    pub(crate) fn pause(&self, paused: bool, instance: &Instance) -> Result<()> {
+        let (mut may_resume, cgroup) = (self.may_resume.lock(), &self.spec.cgroup);
+        *may_resume &= !paused;
+        ensure!(
+            paused || *may_resume || !cgroup.is_frozen()?,
+            "no operator has thawed it; run: {}",
+            instance.command(&format!("thaw {}", self.spec.agent))
+        );
+        cgroup.freeze(paused)
+    }
+}
