@@ -15,7 +15,7 @@ use egress_proto::paths::{ENVIRONMENT_INSIDE, NODES_VARIABLE};
 use egress_system::cgroup::Cgroup;
 use egress_system::channel::Channel;
 use egress_system::diag::Diag;
-use egress_system::policy_file::FileAccess;
+use egress_system::policy_file::{FileAccess, LoadedPolicy};
 use egress_system::{clock, user, vital};
 use nix::unistd::User;
 use serde_json::{Value, json};
@@ -73,10 +73,9 @@ fn answer(helper: &Helper, call: Call) -> Result<Answer> {
         Call::Open { policy, owner, file } => {
             return Ok((Value::Null, vec![helper.policies.open(&policy, &owner, &file)?.into()]));
         }
-        Call::ListenForMetrics { address } => {
-            let is_named =
-                helper.policies.in_use().iter().any(|policy| policy.metrics_listen() == Some(address));
-            ensure!(is_named, "no policy in use has metrics there");
+        Call::ListenForMetrics { policy, address } => {
+            let names_it = |policy: &LoadedPolicy| policy.metrics_listen() == Some(address);
+            helper.policies.find(&policy, names_it).context("no policy in use has metrics there")?;
             return Ok((Value::Null, vec![TcpListener::bind(address)?.into()]));
         }
         Call::Sandbox { session, need } => match (helper.sandboxes.get(&session), need) {

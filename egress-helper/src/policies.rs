@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use egress_policy::PolicyError;
 use egress_proto::{Accept, Fault, Owner, PolicyFile, Unaccepted};
 use egress_system::instance::Instance;
-use egress_system::policy_file::{self, FileAccess, LoadedPolicy};
+use egress_system::policy_file::{self, LoadedPolicy};
 use parking_lot::Mutex;
 
 use crate::accepted::Copies;
@@ -80,20 +80,22 @@ impl Policies {
         Ok((self.take_into_use(last), Some(Fault::of_file(file, message))))
     }
 
-    pub(crate) fn in_use(&self) -> Vec<Arc<LoadedPolicy>> {
-        self.in_use.lock().iter().filter_map(Weak::upgrade).collect()
+    /// A policy in use from that path, which `fits`. With no policy of its own, the last one that was used there
+    /// counts too: between runs, its receivers still hear of a freeze.
+    pub(crate) fn find(
+        &self,
+        path: &Path,
+        fits: impl Fn(&LoadedPolicy) -> bool,
+    ) -> Option<Arc<LoadedPolicy>> {
+        let is_it = |policy: &Arc<LoadedPolicy>| policy.source.file == path && fits(policy);
+        let last = || self.own().is_none().then(|| self.copies.last(path).ok()?.map(Arc::new))?;
+        let in_use = self.in_use.lock().iter().filter_map(Weak::upgrade).find(is_it);
+        in_use.or_else(|| last().filter(is_it))
     }
 
-    /// With no policy of its own, the last one that was used at that path counts too: between runs, its receivers
-    /// still hear of a freeze.
     pub(crate) fn open(&self, policy: &Path, owner: &Owner, file: &Path) -> Result<File> {
-        let access = |candidate: &LoadedPolicy| -> Option<FileAccess> {
-            let is_it = candidate.source.file == policy && candidate.source.owner == *owner;
-            (is_it && names(candidate, file)).then(|| candidate.files.clone())
-        };
-        let last = || self.own().is_none().then(|| access(&self.copies.last(policy).ok()??))?;
-        let files = self.in_use().iter().find_map(|candidate| access(candidate)).or_else(last);
-        Ok(files.context("no policy in use names it")?.open(file)?)
+        let policy = self.find(policy, |policy| policy.source.owner == *owner && names(policy, file));
+        Ok(policy.context("no policy in use names it")?.files.open(file)?)
     }
 
     fn take_into_use(&self, policy: LoadedPolicy) -> Arc<LoadedPolicy> {

@@ -92,8 +92,9 @@ pub enum Call {
     Uid {
         user: String,
     },
-    /// Answered with a listener, if a policy in use has metrics there.
+    /// Answered with a listener, if that policy is in use and has metrics there.
     ListenForMetrics {
+        policy: PathBuf,
         address: SocketAddr,
     },
     /// Answered with whether it is on record. If it is not, the log needs the `text`.

@@ -73,3 +73,37 @@ pub(crate) fn filter() -> Vec<Instruction> {
     filter.push(refuse(ENOSYS));
     filter
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+    use std::os::unix::net::{UnixDatagram, UnixStream};
+    use std::process::Command;
+
+    #[test]
+    fn a_daemon_can_carry_flows_and_cannot_run_link_or_reach_a_unix_socket() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        let attempts = move || {
+            nix::sys::prctl::set_no_new_privs().unwrap();
+            egress_system::seccomp::install(&super::filter()).unwrap();
+            std::fs::write(&file, "usage").unwrap();
+            std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+            std::thread::spawn(|| UnixStream::pair().unwrap()).join().unwrap();
+            let refused: [(_, io::Result<()>); 7] = [
+                ("run", Command::new("true").status().map(drop)),
+                ("hard link", std::fs::hard_link(&file, &link)),
+                ("link", std::os::unix::fs::symlink(&file, &link)),
+                ("Unix socket", UnixDatagram::unbound().map(drop)),
+                ("datagram pair", UnixDatagram::pair().map(drop)),
+                ("signal", nix::sys::signal::kill(nix::unistd::getpid(), None).map_err(Into::into)),
+                ("outlive", nix::sys::prctl::set_pdeathsig(None).map_err(Into::into)),
+            ];
+            for (what, outcome) in refused {
+                let errno = outcome.err().and_then(|error| error.raw_os_error());
+                assert!(matches!(errno, Some(libc::EPERM | libc::ENOSYS)), "{what}: {errno:?}");
+            }
+        };
+        std::thread::spawn(attempts).join().unwrap();
+    }
+}

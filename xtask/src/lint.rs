@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::ebpf;
 use crate::shell::{Run, cargo, root, script, source_files, target_dir};
@@ -17,6 +17,7 @@ pub(crate) fn all() -> Result<()> {
     ebpf::clippy()?;
     documentation()?;
     script("linter").args(["cargo-deny", "--locked", "check", "licenses", "bans"]).run()?;
+    helper_dependencies()?;
     shell_scripts()?;
     python()
 }
@@ -36,6 +37,16 @@ fn documentation() -> Result<()> {
         .args(["doc", "--locked", "--workspace", "--no-deps", "--document-private-items", "--keep-going"])
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()
+}
+
+/// What stays root uses no async runtime, TLS, scanner or Rego.
+fn helper_dependencies() -> Result<()> {
+    let tree = cargo().args(["tree", "--package=egress-helper", "--edges=normal", "--prefix=none"]).read()?;
+    for name in tree.lines().filter_map(|line| line.split(' ').next()) {
+        let is_barred = ["tokio", "rustls", "egress-content", "regorus"].contains(&name);
+        ensure!(!is_barred, "egress-helper depends on {name}");
+    }
+    Ok(())
 }
 
 fn shell_scripts() -> Result<()> {

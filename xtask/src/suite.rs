@@ -118,7 +118,7 @@ fn on_host(options: &Options, product: &Product, tests: &Executables) -> Result<
     script("install").arg("suite").run()?;
     let parts = options.parts()?;
     if parts.contains(&"host") {
-        script("install").arg("monitors").run()?;
+        script("install").args(["monitors", "released"]).run()?;
         script("install-clients").run()?;
     }
     let run = |part| as_root(tests.path_of(part)?, product).args(&options.filters).run();

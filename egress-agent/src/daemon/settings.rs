@@ -37,7 +37,7 @@ impl Daemon {
             };
             let bound = self
                 .helper
-                .call(&Call::ListenForMetrics { address: at })
+                .call(&Call::ListenForMetrics { policy: policy.source.file.clone(), address: at })
                 .map_err(|error| faults.push(fault(error)));
             bound.ok().and_then(|((), mut listener)| listener.pop().map(TcpListener::from))
         });

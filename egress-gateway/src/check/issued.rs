@@ -100,14 +100,16 @@ mod tests {
         let file = folder.path().join("issued.bin");
         let used = Value::Token { host: "a.example", token: b"used" };
         let idle = Value::Token { host: "a.example", token: b"idle" };
-        let issued = Issued::open(file.clone());
+        let writer = egress_system::write_behind::Writer::start().unwrap();
+        let issued = Issued::open(writer.file(file.clone()));
         issued.note(used);
         issued.note(idle);
         for number in 0..3 * GENERATION {
             issued.note(Value::AnyHostsToken(&number.to_le_bytes()));
             assert!(number % 1000 > 0 || issued.has(used));
         }
-        let reopened = Issued::open(file.clone());
+        issued.file.close();
+        let reopened = Issued::open(writer.file(file.clone()));
         assert!(reopened.has(used) && !reopened.has(idle));
         assert!(!reopened.has(Value::Token { host: "b.example", token: b"used" }));
         assert!(file.metadata().unwrap().len() <= (2 * GENERATION + 1) as u64 * 16);

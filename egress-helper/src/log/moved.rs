@@ -46,3 +46,23 @@ impl Moved {
         self.by_ticket.drain().for_each(|(_, index)| self.pairs[index][0].store(0, Relaxed));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_helper_finds_the_pairs_and_a_full_table_loses_only_one() {
+        let pairs = Vec::from_iter((0..3).map(|_| Default::default())).leak();
+        let mut moved = Moved::new(pairs);
+        (1..=3).for_each(|ticket| moved.insert(ticket, ticket + 10));
+        moved.remove(2);
+        moved.insert(4, 14);
+
+        let mut next = Moved::new(pairs);
+        assert_eq!([1, 2, 3, 4].map(|ticket| next.get(ticket)), [Some(11), None, Some(13), Some(14)]);
+        next.insert(5, 15);
+        assert_eq!(next.get(5), Some(15));
+        assert_eq!([1, 3, 4].iter().filter_map(|ticket| next.get(*ticket)).count(), 2);
+    }
+}

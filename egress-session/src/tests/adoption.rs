@@ -52,10 +52,30 @@ fn a_direct_flow_goes_on_is_recorded_once_and_can_still_be_revoked() {
 fn a_freeze_holds_and_a_thaw_that_was_cut_short_is_finished() {
     let (world, kernel, session) = start(AGENT);
     session.budget.account.stop(OnExceed::Freeze, None, None, None);
+    assert!(*world.save_is_due.lock());
+    session.budget.account.save().unwrap();
     let adopted = kernel.session(&world.account(), rules(AGENT));
     assert!(*kernel.is_paused.lock() && connect(&adopted, "a.example").err() == Some(Reason::Frozen));
 
     world.saved.lock().as_mut().unwrap().stop = None;
     kernel.session(&world.account(), rules(AGENT));
     assert!(!*kernel.is_paused.lock());
+}
+
+#[test]
+fn a_flow_that_is_handed_over_is_closed_once_with_all_its_bytes() {
+    for (agent, reason) in [(AGENT, serde_json::Value::Null), ("", "revoked".into())] {
+        let (world, kernel, session) = start(AGENT);
+        let flow = connect(&session, "a.example").unwrap();
+        flow.spend(3).unwrap();
+        let opened = flow.hand_over().unwrap();
+        session.hand_over();
+        drop(flow);
+
+        let successor = kernel.successor(&world.account(), rules(agent), std::slice::from_ref(&opened));
+        assert!(world.records("close").is_empty());
+        drop(successor.resume(opened));
+        let [close] = &world.records("close")[..] else { panic!("it is closed once") };
+        assert_eq!((&close["bytes"], &close["reason"]), (&3.into(), &reason));
+    }
 }

@@ -20,7 +20,7 @@ fn the_call_past_the_limit_freezes_every_sandbox_of_the_agent_until_a_thaw() {
     assert_eq!(connect(&second, "a.example").err(), Some(Reason::BudgetExceeded));
     assert_eq!((open.spend(1), account.usage().calls), (Err(Reason::BudgetExceeded), 2));
     assert!(*kernel.is_paused.lock() && *other_kernel.is_paused.lock());
-    assert!(world.saved.lock().as_ref().unwrap().stop.is_some() && world.records("freeze").len() == 1);
+    assert!(*world.save_is_due.lock() && world.records("freeze").len() == 1);
 
     account.thaw(None, None).unwrap();
     assert!(!*kernel.is_paused.lock() && connect(&first, "a.example").is_ok());

@@ -23,6 +23,12 @@ impl Process {
         self.status("VmRSS:") * 1024.0 / 1e6
     }
 
+    /// Of the helper and the daemon together, in MB. What the two share counts once.
+    pub fn memory_of_both(daemon: &Daemon) -> f64 {
+        let (helper, child) = (Self::helper_of(daemon), Self::of(daemon));
+        child.memory() + helper.status("RssAnon:") * 1024.0 / 1e6
+    }
+
     /// A number from its `status` file.
     pub fn status(self, label: &str) -> f64 {
         number_after(&fs::read_to_string(format!("/proc/{}/status", self.0)).expect("it is alive"), label)

@@ -23,8 +23,13 @@ impl Lab {
     /// Likewise, with a change to its command, such as a variable.
     #[track_caller]
     pub fn daemon_with(&self, change: impl FnOnce(Cmd) -> Cmd) -> Daemon {
-        let arguments = ["--policy", POLICY_FILE, "--state-dir", STATE_DIR];
-        let mut running = change(self.product("egress-agent").args(arguments)).spawn();
+        self.daemon_by(change(self.product("egress-agent")))
+    }
+
+    /// Likewise, by a command for another copy of `egress-agent`.
+    #[track_caller]
+    pub fn daemon_by(&self, program: Cmd) -> Daemon {
+        let mut running = program.args(["--policy", POLICY_FILE, "--state-dir", STATE_DIR]).spawn();
         let listening = || UnixStream::connect(format!("{STATE_DIR}/control.sock")).is_ok();
         if poll(|| if running.is_running() { listening().then_some(true) } else { Some(false) }) != Some(true)
         {
@@ -42,6 +47,12 @@ impl Lab {
     /// The helper's children: the daemon that serves, and any that has handed over. The oldest is the first.
     pub fn daemon_children(&self) -> Vec<i32> {
         self.daemon_pid().map(children_of).unwrap_or_default()
+    }
+
+    /// Runs `egress upgrade`, which must succeed.
+    #[track_caller]
+    pub fn upgrade(&self) {
+        self.egress("upgrade").output().assert_success().assert_stdout_has("the daemon is now version");
     }
 
     /// Sends SIGKILL to the daemon, whoever started it, and waits until it is gone.

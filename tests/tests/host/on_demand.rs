@@ -25,7 +25,7 @@ fn the_alerts_metrics_and_audit_settings_of_a_brought_policy_work() {
     probe.ok("for n in range(20): rcode([b'stolen%d' % n, b'example'])");
     wait_until("the denial is sent", || was_told("stolen0"));
     lab.sh("curl -s 127.0.0.1:9464/metrics").output().assert_stdout_has("bot");
-    assert!(lab.audit().files().len() > 1);
+    wait_until("the log has been rotated", || lab.audit().files().len() > 1);
 
     lab.kill_daemon();
     probe.eventually("rcode([b'later', b'example'])", "NXDOMAIN");

@@ -31,17 +31,24 @@ fn a_decision_names_its_agent_policy_rule_and_even_a_short_lived_process() {
 }
 
 #[test]
-fn a_flow_is_on_record_before_its_first_byte_arrives() {
+fn a_flow_does_not_wait_for_the_helper_and_is_on_record_even_if_all_die_after_its_first_byte() {
     let lab = Lab::new();
-    let audit = lab.audit();
-    let answer = move |_: &_| {
-        egress_tests::Response::new(
-            if audit.matching("decision=allow port=80").is_empty() { 500 } else { 200 },
-            "",
-        )
-    };
-    let _docs = lab.site_with("docs.example", answer);
-    lab.sandbox().allow("docs.example:80").probe().expect("http('docs.example')", "200");
+    let _docs = lab.site("docs.example");
+    lab.policy("allow: [docs.example:80, {host: docs.example, check: payload}]");
+    let daemon = lab.daemon();
+    let mut probe = lab.sandbox().probe();
+    // The first inspected request fetches the machine's roots.
+    probe.expect("https('docs.example')", "200");
+    lab.audit().expect("event=close");
+    let before = lab.audit().text();
+    daemon.process().signal(nix::sys::signal::Signal::SIGSTOP);
+    probe.expect("http('docs.example')", "200").expect("https('docs.example')", "200");
+    daemon.kill();
+    assert_eq!(lab.audit().text().matches("allow").count(), before.matches("allow").count());
+
+    let _daemon = lab.daemon();
+    lab.audit().expect("decision=allow port=80");
+    assert_eq!(lab.audit().matching("decision=allow event=request port=443").len(), 2);
 }
 
 #[test]

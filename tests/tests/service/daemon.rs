@@ -33,7 +33,7 @@ fn the_watchdog_spares_a_healthy_daemon_and_replaces_a_stuck_one() {
     (0..2).for_each(|_| machine.wait_for_watchdog(DAEMON, || ()));
     assert_eq!(machine.property(DAEMON, "MainPID"), first);
 
-    machine.run(&format!("kill -STOP {first}"));
+    machine.run(&format!("pkill -STOP --parent {first}"));
     machine.wait_for_property(DAEMON, "NRestarts", "1");
     machine.as_alice(&format!("{WRAPPER} curl -fsS https://docs.example")).output().assert_success();
 }
@@ -92,6 +92,32 @@ fn the_wall_outlives_a_killed_daemon_and_the_next_one_adopts_the_sandbox() {
         machine.run("systemctl restart egress-agent");
         assert_adopted(&machine, probe);
     }
+}
+
+#[test]
+fn a_restart_keeps_the_listeners_and_the_flows_of_a_daemon_that_has_no_privilege() {
+    let machine = Machine::serving("allow: [docs.example:7, docs.example:80]");
+    let mut probe = machine.probe_in_unit("");
+    probe.ok("flow = dial('docs.example', 7); ping(flow)");
+    probe.expect("request(web := dial('docs.example', 80), 'docs.example')", "200");
+    probe.begin("while not os.path.exists('/srv/restarted'): tcp('docs.example'); ping(flow)");
+    for _ in 0..2 {
+        machine.run("systemctl restart egress-agent");
+    }
+    machine.run("touch /srv/restarted");
+    let answer = probe.answer();
+    machine.run("rm /srv/restarted");
+    assert_eq!(answer, "ok");
+    probe.expect("request(web, 'docs.example')", "200");
+    assert_eq!(machine.property(DAEMON, "NFileDescriptorStore"), "0");
+
+    let status = format!("/proc/$(pgrep --parent {})/status", machine.property(DAEMON, "MainPID"));
+    let status = machine.run(&format!("cat {status}"));
+    status
+        .assert_stdout_has("CapBnd:\t0000000000000000")
+        .assert_stdout_has("Seccomp:\t2")
+        .assert_never_says("Uid:\t0");
+    assert_adopted(&machine, probe);
 }
 
 #[test]

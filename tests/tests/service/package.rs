@@ -57,19 +57,17 @@ fn the_manual_completions_and_units_are_readable_by_their_tools() {
 }
 
 #[test]
-fn an_upgrade_keeps_sandboxes_running_and_the_policy_as_edited() {
+fn an_upgrade_keeps_sandboxes_and_their_flows_and_the_policy_as_edited() {
     for network in Network::BOTH {
         let machine = Machine::serving(&format!("network: {network}\nallow: [docs.example:7]"));
-        let old_daemon = machine.property(DAEMON, "MainPID");
+        let helper = machine.property(DAEMON, "MainPID");
         let mut probe = machine.probe_in_unit("");
         probe.ok("flow = dial('docs.example', 7); ping(flow)");
 
         machine.install().assert_never_says("egress: ");
-        assert_eq!(machine.property(DAEMON, "ActiveState"), "active");
-        assert_ne!(machine.property(DAEMON, "MainPID"), old_daemon);
-        if network == Network::Host {
-            probe.ok("ping(flow)");
-        }
+        assert_eq!(machine.audit().matching("event=daemon state=start").len(), 2);
+        assert_eq!(machine.property(DAEMON, "MainPID"), helper);
+        probe.ok("ping(flow)");
         assert_adopted(&machine, probe);
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
         if rows.is_empty() {
             // It takes connections before it has quite finished starting.
             lab.egress("status").output().assert_success();
-            rows.push(Row::new("idle", Process::of(&daemon).memory(), "MB").goal(AtMost(25.0)));
+            rows.push(Row::new("idle", Process::memory_of_both(&daemon), "MB").goal(AtMost(25.0)));
         }
         let mut clients: Vec<_> = (0..wanted).map(|_| Client::of(&lab, check)).collect();
         clients.iter_mut().for_each(|client| _ = client.run(&Work::Hold.times(each)));
@@ -36,7 +36,7 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
             work += &format!(" (`ulimit -Hn` of {limit} allows no more; the goal is cut to match)");
         }
         let goal = GOAL_MB * each as f64 / CONNECTIONS_EACH as f64;
-        rows.push(Row::new(work, Process::of(&daemon).memory(), "MB").goal(AtMost(goal)));
+        rows.push(Row::new(work, Process::memory_of_both(&daemon), "MB").goal(AtMost(goal)));
         clients.into_iter().for_each(Client::finish);
         daemon.stop().assert_success();
     }

@@ -21,7 +21,7 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
     load::policy(&lab, &[&agent("few", 10), &agent("many", 100_000)]);
     let daemon = lab.daemon();
     let mut clients = ["few", "many"].map(|agent| Client::of(&lab, agent));
-    let ours = Process::of(&daemon).bpf_ids("prog_id:");
+    let ours = Process::helper_of(&daemon).bpf_ids("prog_id:");
     let totals = |name| {
         let mut programs = loaded_programs().flatten().filter(|program| ours.contains(&program.id()));
         let program =

@@ -41,13 +41,13 @@ fn a_change_that_cannot_be_saved_holds_says_so_and_is_saved_later() {
     let lab = &scene.lab;
     let daemon = lab.daemon();
     let mut probe = lab.sandbox().agent("bot").probe();
-    scene.sh("mount --bind -o ro usage usage");
+    scene.sh("chmod u-w usage");
     let grant = lab.egress("grant bot docs.example:7 --for 1h").output();
     grant.assert_success().assert_stdout_has("bot may reach").assert_stdout_has("not saved yet");
     probe.ok("tcp('docs.example')");
     scene.expect_fault(&["usage/bot.json", "keeps trying"]);
 
-    scene.sh("umount -l usage");
+    scene.sh("chmod u+w usage");
     let saved = || fs::read_to_string(format!("{STATE_DIR}/usage/bot.json")).unwrap_or_default();
     wait_until("the grant is saved", || saved().contains("docs.example:7"));
     daemon.kill();
@@ -61,10 +61,10 @@ fn the_kernel_keeps_a_running_sandbox_frozen_when_no_file_does() {
     let mut probe = lab.sandbox().agent("bot").probe();
     probe.ok("tcp('docs.example')");
     wait_until("the usage is saved", || fs::exists(format!("{STATE_DIR}/usage/bot.json")).unwrap());
-    scene.sh("mkdir stopped; mount --bind -o ro usage usage; mount --bind -o ro stopped stopped");
+    scene.sh("chmod u-w usage stopped");
     lab.egress("freeze bot --reason drill").output().assert_stdout_has("not saved yet");
     daemon.kill();
-    scene.sh("umount usage stopped");
+    scene.sh("chmod u+w usage stopped");
 
     probe.begin("tcp('docs.example', data=b'after the freeze')");
     let _daemon = lab.daemon();

@@ -43,7 +43,9 @@ fn a_sandbox_that_neither_a_file_nor_the_kernels_maps_describe_is_ended() {
     let daemon = scene.lab.daemon();
     let mut probe = scene.lab.sandbox().agent("bot").probe();
     daemon.kill();
-    scene.sh("rm sandboxes/*/sandbox.json; rmdir /sys/fs/cgroup/egress-anchor-*");
+    scene.sh(
+        "rm sandboxes/*/sandbox.json; rmdir /sys/fs/cgroup/egress-anchor-*/*/ /sys/fs/cgroup/egress-anchor-*",
+    );
     let _daemon = scene.lab.daemon();
     wait_until("the sandbox has ended", || !probe.process().is_running());
     scene.expect_fault(&["was ended, as nothing describes it"]);

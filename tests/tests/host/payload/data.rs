@@ -74,13 +74,13 @@ fn a_value_that_cannot_be_stored_is_not_shown() {
     policy_with_classes(&lab, CLASSES, RULES);
     let _daemon = lab.daemon();
     let folder = format!("{STATE_DIR}/shown");
-    lab.sh(&format!("mkdir -p {folder}; mount -t tmpfs -o ro full {folder}")).output().assert_success();
+    lab.sh(&format!("chmod u-w {folder}")).output().assert_success();
     let read = || lab.sandbox().sh("curl -sS --compressed https://crm.example/ana").output();
     // The second time, the value is known in memory and still not on disk.
     for _ in 0..2 {
         read().assert_never_says("customer");
     }
-    lab.sh(&format!("umount {folder}")).output().assert_success();
+    lab.sh(&format!("chmod u+w {folder}")).output().assert_success();
     read().assert_stdout_has("customer");
 }
 

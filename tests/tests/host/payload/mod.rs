@@ -13,7 +13,7 @@ mod protocols;
 mod ranges;
 mod requests;
 mod slow_scans;
-mod streams;
+pub(crate) mod streams;
 mod tokens;
 mod trust;
 mod uploads;
@@ -27,7 +27,7 @@ const PYTHON: &str = "/srv/clients/bin/python";
 /// curl, printing the status on a line after the body.
 const CURL: &str = r"curl -sS -w '\n%{http_code}\n'";
 
-trait Stream: Read + Write {}
+pub(crate) trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
 /// A sandbox of the agent `bot`, with these settings.
@@ -36,7 +36,7 @@ fn sandbox(lab: &Lab, settings: &str) -> Sandbox {
 }
 
 /// The same policy file, with top-level `data_classes`.
-fn policy_with_classes(lab: &Lab, classes: &str, settings: &str) -> &'static str {
+pub(crate) fn policy_with_classes(lab: &Lab, classes: &str, settings: &str) -> &'static str {
     let agents = std::fs::read_to_string(lab.policy(settings)).unwrap();
     lab.write(POLICY_FILE, format!("{agents}data_classes: {classes}\n"))
 }
@@ -68,7 +68,7 @@ fn python_server(lab: &Lab, kind: &str, name: &str) -> Running {
 }
 
 /// An HTTPS server that reads one request's head, and leaves the rest to `serve`.
-fn raw_site(
+pub(crate) fn raw_site(
     lab: &Lab,
     name: &str,
     serve: impl Fn(&str, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
@@ -85,7 +85,7 @@ fn raw_site(
     })
 }
 
-fn send_chunk(stream: &mut dyn Stream, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn send_chunk(stream: &mut dyn Stream, bytes: &[u8]) -> io::Result<()> {
     stream.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat())?;
     stream.flush()
 }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Barrier};
 
 use egress_tests::{Lab, Response, Running, STATE_DIR, Sandbox, wait_until};
-use nix::sys::stat::Mode;
 
 use super::{policy_with_classes, sandbox};
 
@@ -66,8 +65,7 @@ fn a_request_is_answered_while_a_response_of_its_connection_waits_for_the_disk()
         // The store's first write opens this file, waits until the test opens it too, and then cannot sync it.
         let draft = format!("{STATE_DIR}/shown/bot.bin.new");
         let _daemon = lab.daemon();
-        std::fs::create_dir_all(format!("{STATE_DIR}/shown")).unwrap();
-        nix::unistd::mkfifo(draft.as_str(), Mode::S_IRWXU).unwrap();
+        lab.command("mkfifo").args(["--mode=666", &draft]).output().assert_success();
         let mut client = client(lab.sandbox().policy(policy));
 
         client.send(format!("{path}\n"));

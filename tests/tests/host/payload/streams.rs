@@ -15,7 +15,7 @@ const RULE: &str = "allow: [{host: api.example, check: payload}]";
 const PAUSE: Duration = Duration::from_secs(17);
 
 /// Serves each line that is sent to it as an event, and breaks the connection off at an empty one.
-fn events(lab: &Lab) -> Sender<&'static str> {
+pub(crate) fn events(lab: &Lab) -> Sender<&'static str> {
     let (sender, lines) = channel::<&str>();
     let lines = Mutex::new(lines);
     raw_site(lab, "api.example", move |_, stream| {
