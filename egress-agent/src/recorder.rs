@@ -20,13 +20,16 @@ const MAX_WAITING: usize = 10_000;
 const FULL_AT_MOST: Duration = Duration::from_secs(2);
 const HANGS: &str = "its disk does not answer";
 
+/// An agent, and perhaps the session of one of its sandboxes.
+type Subject = (String, Option<String>);
+
 pub(crate) struct Recorder {
     queue: RecordQueue,
     helper: Arc<Helper>,
     pid: u32,
     state: Mutex<State>,
-    /// The epoch and the hash of the last `rules` record, by agent and session.
-    stated: Mutex<HashMap<(String, Option<String>), (u64, String)>>,
+    /// The epoch and the hash of the last `rules` record.
+    stated: Mutex<HashMap<Subject, (u64, String)>>,
 }
 
 #[derive(Default)]

@@ -103,7 +103,10 @@ pub(crate) fn spread_change(helper: &'static Helper) {
         .daemons
         .order_draining(&Order::Follow { policy: helper.policies.own().map(|own| own.source.clone()) });
     let (done, sealed) = mpsc::sync_channel(1);
-    let _ = std::thread::Builder::new().spawn(move || done.send(helper.log.seal()));
+    let _ = std::thread::Builder::new().spawn(move || {
+        helper.log.seal();
+        done.send(())
+    });
     let _ = sealed.recv_timeout(RECORDED_WITHIN);
 }
 
