@@ -13,13 +13,14 @@ use crate::line::Time;
 const MAX_CHANGES: usize = 256;
 
 /// Every `event` that this release writes.
-pub const EVENTS: [&str; 23] = [
+pub const EVENTS: [&str; 24] = [
     "connect",
     "accept",
     "dns",
     "request",
     "tool",
     "output",
+    "write",
     "close",
     "start",
     "exit",

@@ -33,6 +33,7 @@ pub(crate) fn find_sandboxes(helper: &Helper) -> Result<()> {
             NOTES_OF_0_1_0.iter().for_each(|name| drop(fs::rename(folder.join(name), notes.join(name))));
             let _ = state_folder::give(&notes, helper.uid);
         }
+        sandbox.adopt_layers(instance);
         if let Some(init) = find_init(&sandbox.spec.cgroup) {
             let _ = sandbox.init.set(init);
         }

@@ -24,7 +24,7 @@ use crate::daemons::Daemon;
 use crate::helper::Helper;
 use crate::protocol::{Call, Need, Order};
 use crate::sandboxes::Sandbox;
-use crate::sockets;
+use crate::{layers, sockets};
 
 /// Calls of one daemon that are answered at once. The next waits.
 const MAX_CALLS: usize = 1024;
@@ -141,6 +141,7 @@ fn provide(helper: &Helper, sandbox: &Sandbox, need: Need) -> Result<Answer> {
             json!(spec.wrapper_is_alive())
         }
         Need::Remove => {
+            layers::release(helper, sandbox);
             helper.log.seal();
             helper.sandboxes.remove(sandbox, instance);
             json!(helper.leave_if_idle())

@@ -9,7 +9,7 @@ use egress_system::vital::{self, PER_SECOND, TICK, every_tick};
 use crate::helper::Helper;
 use crate::protocol::Order;
 use crate::trust::HostBundle;
-use crate::{secret_files, state_folder};
+use crate::{layers, secret_files, state_folder};
 
 /// A pause after each batch, so that a busy daemon wakes the helper once for many records.
 const BATCH: Duration = Duration::from_millis(2);
@@ -56,6 +56,7 @@ pub(crate) fn watch(helper: &'static Helper) -> io::Result<()> {
             }
         }
     })?;
+    every_tick("layers", |_| layers::tend(helper))?;
     let mut host_bundle = None;
     every_tick("files", move |count| {
         helper.daemons.refresh_jails();

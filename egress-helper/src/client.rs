@@ -1,7 +1,6 @@
 //! A connection on the control socket, and who is at its other end as the kernel tells it.
 
-use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -78,8 +77,12 @@ impl Client {
     }
 
     pub(crate) fn send(&self, reply: &Reply) -> Result<()> {
+        self.send_with(reply, &[])
+    }
+
+    pub(crate) fn send_with(&self, reply: &Reply, descriptors: &[BorrowedFd]) -> Result<()> {
         self.stream.set_write_timeout(Some(TIMEOUT))?;
-        Ok((&self.stream).write_all(&socket::line(reply)?)?)
+        Ok(socket::send_all(&self.stream, &socket::line(reply)?, descriptors)?)
     }
 }
 

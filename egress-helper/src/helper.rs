@@ -2,17 +2,20 @@
 //! while a daemon is waited for.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use egress_proto::{Fault, Guard};
 use egress_system::instance::Instance;
 use egress_system::wall::Programs;
 use parking_lot::Mutex;
 
-use crate::daemons::Daemons;
+use crate::daemons::{ANSWER_WITHIN, Daemon, Daemons};
 use crate::gate::Gate;
+use crate::layers::Layers;
 use crate::log::AuditLog;
 use crate::policies::Policies;
-use crate::sandboxes::Sandboxes;
+use crate::protocol::Order;
+use crate::sandboxes::{Sandbox, Sandboxes};
 use crate::trust::Trust;
 
 /// More faults than this are not kept for a daemon that does not take them.
@@ -40,6 +43,7 @@ pub(crate) struct Helper {
     pub(crate) log: AuditLog,
     pub(crate) policies: Policies,
     pub(crate) sandboxes: Sandboxes,
+    pub(crate) layers: Layers,
     pub(crate) daemons: Daemons,
     pub(crate) trust: Trust,
     pub(crate) gate: Gate,
@@ -67,6 +71,18 @@ impl Helper {
         if faults.len() < MAX_FAULTS && !faults.contains(&fault) {
             faults.push(fault);
         }
+    }
+
+    /// Kills sandboxes. They are paused until the fault is reported, as a wrapper can be told only while its own lasts.
+    pub(crate) fn end(&self, sandboxes: &[Arc<Sandbox>], fault: Fault) {
+        let are_paused = sandboxes.iter().all(|sandbox| sandbox.pause(true, self.instance()).is_ok());
+        let tell = |daemon: Arc<Daemon>| {
+            daemon.order_within::<()>(&Order::Report(fault.clone()), &[], Some(ANSWER_WITHIN))
+        };
+        if !are_paused || self.daemons.current().and_then(tell).is_err() {
+            self.report(fault);
+        }
+        sandboxes.iter().for_each(|sandbox| drop(sandbox.kill()));
     }
 
     pub(crate) fn take_faults(&self) -> Vec<Fault> {

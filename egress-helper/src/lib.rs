@@ -2,7 +2,7 @@
 //! takes root. It has no async runtime, TLS or scanner, and reads no byte that an agent or a server sends.
 //!
 //! ```text
-//! egress-run, egress ─▶ control ─┬─▶ start: policy, cgroup, wall, plan ─┐
+//! egress-run, egress ─▶ control ─┬─▶ start: policy, wall, plan, layers ─┐
 //!                                └─▶ operator: reload, thaw, upgrade ───┴─ orders ─▶ daemon, in its jail
 //!                                    calls: named files, sockets, the freezer ◀───────┤
 //!                                    log: the chain, seals, retention ◀── record queue┘
@@ -21,6 +21,7 @@ mod daemons;
 mod gate;
 mod helper;
 pub mod jail;
+mod layers;
 mod log;
 mod lost;
 mod operator;

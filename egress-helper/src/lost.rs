@@ -75,6 +75,7 @@ fn describe(
         caller: uid,
         nesting: false,
         unix_sockets: Vec::new(),
+        files: None,
         started: record.and_then(|record| record.time.try_into().ok()).unwrap_or_else(jiff::Timestamp::now),
         start: Start {
             proxy_variables: Vec::new(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
@@ -24,6 +24,9 @@ use crate::protocol::Described;
 use crate::spec::Spec;
 use crate::state_folder;
 
+/// In a sandbox's folder, for the next helper.
+const LAYERS: &str = "layers.json";
+
 #[derive(Default)]
 pub(crate) struct Sandboxes(Mutex<BTreeMap<String, Arc<Sandbox>>>);
 
@@ -35,6 +38,8 @@ pub(crate) struct Sandbox {
     is_killed: AtomicBool,
     /// Whether an operator has thawed its agent since it was last paused.
     may_resume: Mutex<bool>,
+    /// The folders of the lasting layers that it uses.
+    layers: Mutex<Vec<PathBuf>>,
 }
 
 pub(crate) struct Init {
@@ -82,6 +87,7 @@ impl Sandbox {
             init: OnceLock::new(),
             is_killed: false.into(),
             may_resume: false.into(),
+            layers: Mutex::default(),
         })
     }
 
@@ -128,6 +134,24 @@ impl Sandbox {
             state_folder::make_for(&instance.notes(session), daemon)
         };
         make().with_context(|| format!("making {}", folder.display()))
+    }
+
+    pub(crate) fn layers(&self) -> Vec<PathBuf> {
+        self.layers.lock().clone()
+    }
+
+    pub(crate) fn note_layer(&self, stored: PathBuf, instance: &Instance) -> Result<()> {
+        self.layers.lock().push(stored);
+        replace_file(&instance.sandbox(&self.spec.session).join(LAYERS), &serde_json::to_vec(&self.layers())?)
+    }
+
+    pub(crate) fn forget_layer(&self, stored: &Path) {
+        self.layers.lock().retain(|used| used != stored);
+    }
+
+    pub(crate) fn adopt_layers(&self, instance: &Instance) {
+        let noted = fs::read(instance.sandbox(&self.spec.session).join(LAYERS)).unwrap_or_default();
+        *self.layers.lock() = serde_json::from_slice(&noted).unwrap_or_default();
     }
 
     pub(crate) fn kill(&self) -> Result<()> {

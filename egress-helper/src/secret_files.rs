@@ -8,16 +8,13 @@ use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use egress_policy::Policy;
 use egress_proto::Fault;
 use egress_system::process::field;
 
-use crate::daemons::{ANSWER_WITHIN, Daemon};
 use crate::helper::Helper;
-use crate::protocol::Order;
 use crate::sandboxes::Sandbox;
 
 /// The secret files of the daemon's policy, and of each policy that a live sandbox has brought.
@@ -76,16 +73,7 @@ pub(crate) fn end_readers(helper: &Helper) {
                 sandbox.spec.agent,
                 file.display()
             );
-            // Its wrapper can be told why only while it lasts.
-            let is_paused = sandbox.pause(true, helper.instance()).is_ok();
-            let fault = Fault::of_agent(&sandbox.spec.agent, file, message);
-            let tell = |daemon: Arc<Daemon>| {
-                daemon.order_within::<()>(&Order::Report(fault.clone()), &[], Some(ANSWER_WITHIN))
-            };
-            if !is_paused || helper.daemons.current().and_then(tell).is_err() {
-                helper.report(fault);
-            }
-            let _ = sandbox.kill();
+            helper.end(std::slice::from_ref(sandbox), Fault::of_agent(&sandbox.spec.agent, file, message));
         }
     }
 }

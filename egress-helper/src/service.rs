@@ -111,7 +111,7 @@ fn open(
         queue.release(None);
     }
     let (log, trust) = (AuditLog::open(&instance.state_dir, queue)?, Trust::new(instance));
-    let (sandboxes, daemons, changes, faults) = Default::default();
+    let (sandboxes, layers, daemons, changes, faults) = Default::default();
     let gate = Gate::new()?;
     Ok(Box::leak(Box::new(Helper {
         settings,
@@ -120,6 +120,7 @@ fn open(
         log,
         policies,
         sandboxes,
+        layers,
         daemons,
         trust,
         gate,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use egress_common::{Binding, MAX_SANDBOXES};
-use egress_policy::{Agent, Network};
+use egress_policy::{Agent, Files, Network};
 use egress_proto::Start;
 use egress_system::cgroup::Cgroup;
 use egress_system::instance::Instance;
@@ -37,6 +37,9 @@ pub struct Spec {
     /// The Unix sockets that it has a proxy for. A reload can close them, and cannot add one.
     #[serde(default)]
     pub unix_sockets: Vec<PathBuf>,
+    /// `None` if its files are not confined, as its wrapper is older than that.
+    #[serde(default)]
+    pub files: Option<Files>,
     pub started: jiff::Timestamp,
     pub start: Start,
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use egress_common::{Binding, MAX_SANDBOXES};
 use egress_policy::{Agent, AuditSettings, Mode, Network};
 use egress_proto::paths::DEFAULT_STATE_DIR;
-use egress_proto::{MAX_UNIX_SOCKETS, Plan, Reply, Request, Start};
+use egress_proto::{FilesPlan, MAX_UNIX_SOCKETS, Plan, Reply, Request, Start};
 use egress_system::cgroup::Cgroup;
 use egress_system::policy_file::LoadedPolicy;
 use egress_system::process::{NetworkNamespace, field, pid_of};
@@ -22,27 +22,37 @@ use crate::helper::Helper;
 use crate::protocol::{Order, Started};
 use crate::sandboxes::{Init, Sandbox};
 use crate::spec::Spec;
-use crate::{secret_files, state_folder};
+use crate::{layers, secret_files, state_folder};
 
 /// So that one user cannot take every slot.
 const MAX_PER_USER: usize = 512;
+/// Of one start, most of them for layers.
+const MAX_REQUESTS: usize = 32;
 const SET_UP_WITHIN: Duration = Duration::from_secs(120);
 
 pub(crate) fn start(helper: &Helper, client: &Client, start: Start) -> Result<()> {
     let (sandbox, plan) = admit(helper, client, start)?;
     let (session, mut status) = (sandbox.spec.session.clone(), None);
     let confined = plan.and_then(|plan| {
-        client.send(&Reply::Plan(plan))?;
-        match client.receive(SET_UP_WITHIN)? {
-            Some((Request::Confine, init)) => {
-                confine(&sandbox, init.context("no process came with the request")?)
+        client.send(&Reply::Plan(plan.into()))?;
+        for _ in 0..MAX_REQUESTS {
+            match client.receive(SET_UP_WITHIN)? {
+                Some((Request::Layer(layer), Some(folder))) => {
+                    layers::provide(helper, client, &sandbox, layer, folder.into())?
+                }
+                Some((Request::Writable(folders), _)) => {
+                    let _changes = helper.changes.lock();
+                    layers::note_writable(helper.instance(), sandbox.spec.start.uid, folders)?;
+                }
+                Some((Request::Confine, Some(init))) => return confine(&sandbox, init),
+                Some((Request::Finish { status: code }, _)) => {
+                    status = Some(code);
+                    bail!("the sandbox could not be built")
+                }
+                _ => break,
             }
-            Some((Request::Finish { status: code }, _)) => {
-                status = Some(code);
-                bail!("the sandbox could not be built")
-            }
-            _ => bail!("expected a process to confine"),
         }
+        bail!("expected a process to confine")
     });
     // The daemon can say "ready" on this connection, so it gets it only once that is true, or has been denied.
     let order = match confined {
@@ -62,6 +72,10 @@ fn admit(helper: &Helper, client: &Client, mut start: Start) -> Result<(Arc<Sand
     ensure!(
         client.uid == 0 || start.policy.is_none() && start.overrides.is_none() && start.uid == client.uid,
         "only root may bring a policy"
+    );
+    ensure!(
+        start.confines_files,
+        "this egress-run is older than the daemon, and would not confine files; install both anew"
     );
     let (_changes, instance) = (helper.changes.lock(), helper.instance());
     let brought =
@@ -94,6 +108,7 @@ fn admit(helper: &Helper, client: &Client, mut start: Start) -> Result<(Arc<Sand
         caller: client.uid,
         network: agent.network(),
         unix_sockets: agent.unix_sockets(),
+        files: Some(agent.files().clone()),
         started: jiff::Timestamp::now(),
         start,
     };
@@ -203,6 +218,12 @@ fn plan(helper: &Helper, sandbox: &Sandbox, agent: &Agent, warnings: Vec<String>
         unix_sockets: agent.unix_sockets(),
         unix_guard: helper.guard(agent.nesting()),
         share: instance.share(&spec.session),
+        files: Some(FilesPlan {
+            agent: spec.agent.clone(),
+            key: agent.files().clone(),
+            hints: agent.log_in_hints().into_iter().chain(agent.store_hints()).collect(),
+            once_writable: layers::once_writable(instance, spec.start.uid),
+        }),
         hidden: hidden.into_iter().collect(),
         secrets: secrets.into_iter().collect(),
         read_only,

@@ -1,4 +1,4 @@
-//! Divides the state folder: the log, its keys, accepted policies and sandboxes' descriptions are root's, and
+//! Divides the state folder: the log, its keys, accepted policies, layers and sandboxes' descriptions are root's, and
 //! the rest is the daemon's.
 
 use std::fs;
@@ -16,6 +16,8 @@ const OF_THE_DAEMON: [&str; 7] = ["alerts", "ca", "checksums", "previous", "show
 /// second is for a container, which has only 16 bits.
 const UNUSED: [(u32, u32); 2] = [(0x7000_0000, 0x0ff0_0000), (60_706, 478)];
 const ACCESS_LIST: &str = "system.posix_acl_access";
+pub(crate) const READ: u16 = 4;
+pub(crate) const SEARCH: u16 = 1;
 
 /// The uid, and gid, of the instance's daemons. It follows from the state folder's path, and is no account's.
 pub(crate) fn uid_for(instance: &Instance) -> Result<u32> {
@@ -41,7 +43,7 @@ pub(crate) fn uid_for(instance: &Instance) -> Result<u32> {
 /// Also takes over a folder of a release whose daemon was root, and files that root has put back from a copy.
 pub(crate) fn divide(instance: &Instance, uid: u32) -> Result<()> {
     let state_dir = &instance.state_dir;
-    let_pass(state_dir, uid)
+    let_in(state_dir, uid, SEARCH)
         .with_context(|| format!("letting the daemon into {0}; run: chmod o+x {0}", state_dir.display()))?;
     make_folder(&instance.sandboxes(), 0o711)
         .with_context(|| format!("making {}", instance.sandboxes().display()))?;
@@ -80,13 +82,12 @@ pub(crate) fn give(folder: &Path, uid: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// Lets the daemon through a folder that is closed to others, by an entry in its access control list.
-fn let_pass(folder: &Path, uid: u32) -> io::Result<()> {
+/// Lets a user into a folder that is closed to others, by an entry in its access control list.
+pub(crate) fn let_in(folder: &Path, uid: u32, rights: u16) -> io::Result<()> {
     const VERSION: u32 = 2;
-    const SEARCH: u16 = 1;
     let [owner, user, group, mask, other]: [u16; 5] = [1, 2, 4, 0x10, 0x20];
     let mode = folder.metadata()?.mode() as u16;
-    if mode & SEARCH != 0 {
+    if mode & rights == rights {
         return Ok(());
     }
     let mut stored = [0; 4096];
@@ -102,7 +103,7 @@ fn let_pass(folder: &Path, uid: u32) -> io::Result<()> {
             .into();
     }
     entries.retain(|(tag, id, _)| *tag != mask && (*tag, *id) != (user, uid));
-    entries.extend([(user, uid, SEARCH), (mask, u32::MAX, mode >> 3 & 7 | SEARCH)]);
+    entries.extend([(user, uid, rights), (mask, u32::MAX, mode >> 3 & 7 | rights)]);
     entries.sort_unstable();
     let mut list = Vec::from(VERSION.to_le_bytes());
     for (tag, id, rights) in entries {

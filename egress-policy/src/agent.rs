@@ -9,6 +9,7 @@ use crate::budget::Budget;
 use crate::builder::AgentBuilder;
 use crate::compiled::CompiledAgent;
 use crate::error::Invalid;
+use crate::files::Files;
 use crate::host::HostName;
 use crate::payload::{Credential, DataClass, Scan};
 use crate::registry::is_registry;
@@ -63,6 +64,10 @@ impl Agent {
     /// Whether the agent starts sandboxes of its own, and so must be able to mount.
     pub fn nesting(&self) -> bool {
         self.settings().nesting
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.settings().files
     }
 
     pub fn unix_sockets(&self) -> Vec<PathBuf> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
 use crate::error::{Invalid, choose};
+use crate::files::Files;
 use crate::host::HostPattern;
 use crate::payload::{DataClass, Scan};
 use crate::tools::{Output, Tool};
@@ -23,6 +24,8 @@ pub(crate) struct Settings {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) listen_users: Vec<String>,
     pub(crate) nesting: bool,
+    #[serde(skip_serializing_if = "Files::is_empty")]
+    pub(crate) files: Files,
     pub(crate) unix_sockets: BTreeSet<PathBuf>,
     pub(crate) budget: Budget,
     pub(crate) scan: Option<Scan>,

@@ -49,6 +49,7 @@ impl AgentBuilder {
         set_keys: impl Fn(&mut Rule),
     ) -> Result<Vec<Arc<Rule>>, Invalid> {
         self.settings.optional_hosts.extend(preset.optional);
+        self.settings.files.shown_by_presets.extend(preset.shows.iter().map(Into::into));
         let mut allowed = Vec::new();
         for mut rule in preset.rules()? {
             if rule.side == Side::Allow {

@@ -81,12 +81,14 @@ pub enum Action {
     Tool,
     /// Rendering text that would fetch something.
     Output,
+    /// Making a file that a person's tools would run.
+    Write,
 }
 
 impl Action {
     /// Whether it counts as a call in a budget.
     pub fn is_call(self) -> bool {
-        !matches!(self, Action::Dns | Action::Output)
+        !matches!(self, Action::Dns | Action::Output | Action::Write)
     }
 }
 
@@ -185,6 +187,7 @@ reasons! {
     BindUnresolved "bind_unresolved" "there is no value for a bound argument",
     BoundArgument "bound_argument" "the call chose its own value for a bound argument",
     RemoteResource "remote_resource" "rendering it would fetch or link something remote",
+    ProtectedFile "protected_file" "tools outside the sandbox would run this unasked",
     Rego "rego" "the Rego policy did not allow it",
 }
 

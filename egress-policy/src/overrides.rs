@@ -8,6 +8,7 @@ use crate::agent::Agent;
 use crate::agent_settings::{Mode, Network};
 use crate::allow_line::AllowLine;
 use crate::error::{Invalid, quote};
+use crate::files::Files;
 use crate::host::HostPattern;
 use crate::parse::rule::{inline, is_inline};
 use crate::registry::has_registry_mark;
@@ -21,6 +22,7 @@ pub struct Overrides {
     pub allow: Vec<String>,
     pub network: Option<Network>,
     pub observe: bool,
+    pub files: Files,
 }
 
 impl Agent {
@@ -31,6 +33,7 @@ impl Agent {
         }
         let mut builder = self.0.builder.clone();
         builder.settings.network = overrides.network.unwrap_or(self.network());
+        builder.settings.files.extend(&overrides.files);
         if overrides.observe {
             builder.settings.mode = Mode::Observe;
         }

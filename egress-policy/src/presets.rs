@@ -17,6 +17,10 @@ pub struct Preset {
     /// Hosts that the client tries as it starts, and works without. Strangers publish there, so the preset
     /// leaves them to other rules. Where none allows one, its denial in a sandbox's first minute is quiet.
     pub optional: &'static [&'static str],
+    /// The credential stores that it shows, from the home folder.
+    pub shows: &'static [&'static str],
+    /// The store of its client's log-in, whose token rotates. It is shown only while it holds a plain API key.
+    pub log_in: Option<&'static str>,
     /// The client's command, if the preset is for one.
     #[serde(skip)]
     pub program: Option<&'static str>,
@@ -24,7 +28,7 @@ pub struct Preset {
 
 /// No preset holds a wildcard, a package registry or a storage host that strangers share.
 pub const PRESETS: &[Preset] = &[
-    api("anthropic", "The Claude API", &["api.anthropic.com"]),
+    api("anthropic", "The Claude API", &["api.anthropic.com"]).showing(&[".claude.json"]),
     Preset {
         name: "claude-code",
         about: "Claude Code: the API, signing in, updates and its manual",
@@ -38,6 +42,8 @@ pub const PRESETS: &[Preset] = &[
         ],
         deny: &["browser-intake-us5-datadoghq.com", "http-intake.logs.us5.datadoghq.com"],
         optional: &["github.com", "raw.githubusercontent.com", "registry.npmjs.org"],
+        shows: &[".claude.json"],
+        log_in: Some(".claude/.credentials.json"),
         program: Some("claude"),
     },
     Preset {
@@ -46,11 +52,13 @@ pub const PRESETS: &[Preset] = &[
         allow: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
         deny: &["ab.chatgpt.com"],
         optional: &["api.github.com", "github.com", "raw.githubusercontent.com", "registry.npmjs.org"],
+        shows: &[".codex/auth.json"],
+        log_in: Some(".codex/auth.json"),
         program: Some("codex"),
     },
     api("cohere", "The Cohere API", &["api.cohere.ai", "api.cohere.com"]),
     api("deepseek", "The DeepSeek API", &["api.deepseek.com"]),
-    api("gemini", "The Gemini API", &["generativelanguage.googleapis.com"]),
+    api("gemini", "The Gemini API", &["generativelanguage.googleapis.com"]).showing(&[".gemini/.env"]),
     api(
         "github",
         "GitHub over HTTPS: git, LFS, the API, downloads and uploads, for every account and repository there",
@@ -68,10 +76,11 @@ pub const PRESETS: &[Preset] = &[
             "release-assets.githubusercontent.com",
             "uploads.github.com",
         ],
-    ),
+    )
+    .showing(&[".config/gh", ".config/git/credentials", ".git-credentials"]),
     api("groq", "The Groq API", &["api.groq.com"]),
     api("mistral", "The Mistral API", &["api.mistral.ai"]),
-    api("openai", "The OpenAI API", &["api.openai.com"]),
+    api("openai", "The OpenAI API", &["api.openai.com"]).showing(&[".codex/auth.json"]),
     api("openrouter", "The OpenRouter API", &["openrouter.ai"]),
     api("xai", "The xAI API", &["api.x.ai"]),
 ];
@@ -108,6 +117,10 @@ impl Preset {
         };
         allow.chain(deny).map(rule).collect()
     }
+
+    const fn showing(self, shows: &'static [&'static str]) -> Preset {
+        Preset { shows, ..self }
+    }
 }
 
 /// Whether the name is a model's: a preset's, or one of Amazon's, Google's or Azure's, which vary by region.
@@ -119,5 +132,5 @@ pub(crate) fn is_model_host(host: &HostName) -> bool {
 }
 
 const fn api(name: &'static str, about: &'static str, allow: &'static [&'static str]) -> Preset {
-    Preset { name, about, allow, deny: &[], optional: &[], program: None }
+    Preset { name, about, allow, deny: &[], optional: &[], shows: &[], log_in: None, program: None }
 }

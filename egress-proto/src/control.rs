@@ -1,17 +1,19 @@
 //! What is said on the control socket: one JSON value a line.
 //!
 //! ```text
-//! egress-run ─ Start ─▶ Plan, ─ Confine + pidfd ─▶ Ready, notices…, ─ Finish ─▶ notices…, Done
+//! egress-run ─ Start ─▶ Plan, ─ Layer ─▶ Layer…, ─ Writable, Confine ─▶ Ready, notices…, ─ Appeared…, Finish ─▶ Done
 //! egress     ─ Status, Rules, Reload, Freeze, Thaw, Grant, Forget, RotateKey, Upgrade ─▶ one reply
 //! ```
 //!
 //! A wrapper outlives upgrades of the daemon, so fields and variants are only ever added.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use egress_policy::{Decision, Overrides};
 use serde::{Deserialize, Serialize};
 
+use crate::layer::{Layer, Mask};
 use crate::plan::Plan;
 use crate::policy_file::{Accept, PolicyFile, Unaccepted};
 use crate::proxy_variables::ProxyVariable;
@@ -24,6 +26,15 @@ pub const READY: &str = "ready\n";
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Start(Start),
+    /// Comes with the folder, opened.
+    Layer(Layer),
+    /// The folders that the command can really write. It has no answer.
+    Writable(Vec<PathBuf>),
+    /// A file that a person's tools would run has appeared. It has no answer.
+    Appeared {
+        path: String,
+        advice: String,
+    },
     /// Comes with a pidfd of the waiting child.
     Confine,
     /// From a wrapper whose daemon was restarted.
@@ -79,6 +90,9 @@ pub struct Start {
     pub uid: u32,
     #[serde(default)]
     pub proxy_variables: Vec<ProxyVariable>,
+    /// False from a wrapper that would pass over [`Plan::files`].
+    #[serde(default)]
+    pub confines_files: bool,
 }
 
 /// What an agent's rules are made of.
@@ -93,7 +107,13 @@ pub struct RuleSources {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
-    Plan(Plan),
+    Plan(Box<Plan>),
+    /// Comes with the mount, and unless that is read-only with the folder that holds its writes. A layer that another
+    /// sandbox is using keeps the mask that it has.
+    Layer {
+        mask: Mask,
+        warning: Option<String>,
+    },
     Ready,
     Denied(Box<Decision>),
     /// Something that the person at the wrapper should know.

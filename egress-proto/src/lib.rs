@@ -4,6 +4,7 @@
 
 mod control;
 mod fault;
+mod layer;
 pub mod paths;
 mod plan;
 mod policy_file;
@@ -14,6 +15,7 @@ pub mod wording;
 
 pub use control::{READY, Reply, Request, RuleSources, Start};
 pub use fault::Fault;
+pub use layer::{FilesPlan, Layer, LayerKind, Mask, OnceWritable, StoredLayer};
 pub use plan::{Guard, Plan};
 pub use policy_file::{Accept, Owner, PolicyFile, Unaccepted};
 pub use status::{AgentStatus, RecentDenial, SandboxStatus, Status, TimedGrant};

@@ -16,6 +16,8 @@ pub const ROOT_BESIDE_BUNDLE: &str = "egress.pem";
 pub const NODES_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 /// The variables that the command was given for trust and credentials, as `NAME=VALUE` and a NUL each.
 pub const ENVIRONMENT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/environment";
+/// What the command may do with which files, for `egress why`.
+pub const LAYOUT_INSIDE: &str = "/sys/fs/cgroup/.sandbox/files.json";
 
 /// The name of the socket, beside the shared folder, on which a wrapper's relay sends [`UnixFlow`](crate::UnixFlow)s.
 pub const UNIX_FLOWS_SOCKET: &str = "unix-flows.sock";

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use egress_policy::Network;
 use serde::{Deserialize, Serialize};
 
+use crate::layer::FilesPlan;
+
 /// What the wrapper has to build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -14,6 +16,8 @@ pub struct Plan {
     pub unix_guard: Guard,
     /// The folder to show at [`SHARE_INSIDE`](crate::paths::SHARE_INSIDE).
     pub share: PathBuf,
+    /// `None` from a daemon that is too old to confine files.
+    pub files: Option<FilesPlan>,
     pub hidden: Vec<PathBuf>,
     /// The hidden files that hold secrets, and must stay hidden when they are replaced.
     #[serde(default)]

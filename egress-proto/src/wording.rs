@@ -58,6 +58,7 @@ fn destination(decision: &Decision) -> Option<String> {
     };
     match (decision.event, &decision.tool) {
         (Action::Accept, _) => Some(format!("a connection from outside to port {}", decision.port?)),
+        (Action::Write, _) => Some(format!("a write to {}", decision.path.as_ref()?)),
         (_, Some(tool)) => Some(format!("tool {tool}")),
         _ => {
             let method = decision.method.as_ref().map(|method| format!("{method} ")).unwrap_or_default();

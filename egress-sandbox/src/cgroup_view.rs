@@ -13,7 +13,7 @@ use egress_system::cgroup::Cgroup;
 use egress_system::files::make_folder;
 use egress_system::limits;
 
-use crate::mount_ops::{CGROUPS, Held, SCRATCH, bind, cover};
+use crate::mount_ops::{CGROUPS, SCRATCH, bind, cover};
 
 const CONTROLLERS: &str = "cgroup.controllers";
 
@@ -34,7 +34,7 @@ pub(crate) fn show(session: &str) -> Result<()> {
     };
     if let Some(own) = own.filter(has_mount_points) {
         let controllers = fs::read_to_string(top.join(CONTROLLERS))?;
-        Held::open(&own)?.show_at(top)?;
+        bind(&own, top)?;
         for entry in fs::read_dir(top)?.flatten().filter(|entry| entry.path().is_dir()) {
             cover(&entry.path(), "mode=755")?;
         }

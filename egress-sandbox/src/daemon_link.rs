@@ -19,6 +19,8 @@ use crate::sys;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A service that is taking over from an on-demand daemon gets this long before the wrapper starts another.
 const RESTART_AFTER: Duration = Duration::from_secs(1);
+/// Longer than the daemon gives a finished sandbox's last bytes to leave.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct DaemonLink {
     instance: Instance,
@@ -47,7 +49,7 @@ impl DaemonLink {
                     let restarts = plan.on_demand && Uid::effective().is_root();
                     return Ok((
                         Self { instance, session, restarts, state: State::Connected(client), started },
-                        plan,
+                        *plan,
                     ));
                 }
                 Ok((Reply::Unaccepted(changes), client)) => {
@@ -114,8 +116,38 @@ impl DaemonLink {
         self.client().is_some()
     }
 
+    /// Tells the last `news` and the command's status, and hands each reply to `hear` until the daemon has cleaned up and
+    /// sealed the log. Says whether it has.
+    pub(crate) fn finish(
+        &mut self,
+        status: i32,
+        mut news: Vec<Request>,
+        mut hear: impl FnMut(Reply),
+    ) -> bool {
+        let (mut done, mut attempts) = (false, 3);
+        news.push(Request::Finish { status });
+        while !done && attempts > 0 {
+            attempts -= 1;
+            if self.reconnect(true)
+                && let Some(client) = self.client()
+            {
+                let _ = client.stream().set_read_timeout(Some(FINISH_TIMEOUT));
+                let _ = news.iter().try_for_each(|request| client.send(request));
+                // To the very end, which is when a daemon that was started on demand has left.
+                while let Ok(reply) = client.receive() {
+                    done |= matches!(reply, Reply::Done(_));
+                    attempts += usize::from(matches!(reply, Reply::Reconnect));
+                    hear(reply);
+                }
+                self.lose();
+            }
+        }
+        self.reap();
+        done
+    }
+
     /// Collects a daemon that this wrapper started and that is on its way out.
-    pub(crate) fn reap(&mut self) {
+    fn reap(&mut self) {
         if let Some(mut child) = self.started.take()
             && Client::connect(&self.instance.control_socket()).is_err()
         {

@@ -72,6 +72,28 @@ impl Identity {
         Ok(answer)
     }
 
+    /// Runs `work` with no more rights to files than the command will have.
+    pub(crate) fn with_its_rights<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let Some(groups) = &self.groups else { return work() };
+        let groups = Vec::from_iter(groups.iter().map(|group| group.as_raw()));
+        egress_system::user::as_user(self.uid.as_raw(), self.gid.as_raw(), &groups, || Ok(work()))?
+    }
+
+    /// Has this process make files as the command's user, while it keeps the right to mount.
+    pub(crate) fn use_its_file_ids(&self) -> Result<()> {
+        if self.groups.is_some() {
+            egress_system::user::use_file_ids(self.uid.as_raw(), self.gid.as_raw())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn use_own_file_ids(&self) -> Result<()> {
+        if self.groups.is_some() {
+            egress_system::user::use_file_ids(Uid::effective().as_raw(), Gid::effective().as_raw())?;
+        }
+        Ok(())
+    }
+
     /// Makes the caller the only user of a new user namespace.
     pub(crate) fn map_into_namespace(&self) -> Result<()> {
         let (uid, gid) = (self.uid, self.gid);

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use egress_policy::Network;
 use egress_proto::Plan;
 use egress_proto::paths::{SANDBOX_SOCKET, SHARE_INSIDE};
+use egress_system::held::Held;
 use egress_system::socket::Client;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
@@ -20,6 +21,7 @@ use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
 use crate::exit_code::{CANNOT_EXECUTE, NOT_FOUND, SET_UP_FAILED};
+use crate::files::{Tree, View};
 use crate::identity::Identity;
 use crate::options::Options;
 use crate::own_sockets::Wanted;
@@ -54,8 +56,9 @@ pub(crate) struct Init<'a> {
     pub(crate) options: &'a Options,
     pub(crate) plan: &'a Plan,
     pub(crate) identity: &'a Identity,
+    pub(crate) view: &'a View,
     pub(crate) own_sockets: &'a Wanted,
-    /// Where those go to the wrapper.
+    /// Where those, and what the files' keeper needs, go to the wrapper.
     pub(crate) handover: UnixStream,
     /// The one that the wrapper was started with.
     pub(crate) signal_mask: SigSet,
@@ -80,12 +83,14 @@ impl Init<'_> {
     }
 
     fn prepare(&mut self) -> Result<Command> {
-        let Self { options, plan, identity, .. } = *self;
+        let Self { options, plan, identity, view, .. } = *self;
         // Among what goes is the wrapper's connection to the daemon.
-        let own = [self.channel.as_fd().as_raw_fd(), self.handover.as_raw_fd()];
+        let own = Vec::from_iter(
+            view.descriptors().chain([self.channel.as_fd().as_raw_fd(), self.handover.as_raw_fd()]),
+        );
         #[allow(unsafe_code)]
         // SAFETY: init holds no other descriptor, and never returns to the wrapper's code, which owns the rest.
-        unsafe { sys::close_all_but(&[&own, &options.keep_fd[..]].concat()) }?;
+        unsafe { sys::close_all_but(&[&own[..], &options.keep_fd[..]].concat()) }?;
         if !identity.from_root {
             identity.map_into_namespace()?;
         }
@@ -98,13 +103,17 @@ impl Init<'_> {
 
         // The daemon puts up the wall meanwhile.
         mounts::detach_from_host()?;
-        let guard = plan.unix_guard;
+        let (guard, share) = (plan.unix_guard, Held::open(&plan.share).context("opening the shared folder")?);
+        let tree = Tree::build(view, identity, &self.own_sockets.listed, options.quiet)?;
         unix_guard::mask(guard, &self.own_sockets.listed, identity.uid.as_raw(), &self.host_sockets)?;
         snapshots.iter().try_for_each(secrets::Snapshot::take)?;
-        mounts::build(plan, identity)?;
+        tree.pin(plan, mounts::build(plan, identity, &share)?)?;
         let variables = roots::variables(plan)?;
         self.own_sockets.make(&self.handover)?;
         mounts::seal()?;
+        tree.show_git_copies()?;
+        tree.hand_over(&self.handover)?;
+        drop((tree, share));
         identity.assume()?;
         // After the change of user, which clears it. A wrapper that is dead already sends no `Go`.
         prctl::set_pdeathsig(Signal::SIGKILL)?;

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! wrapper ── clone ──▶ init (pid 1) ── spawn ──▶ command
-//!    │ signals ▶          │ network, mounts, privileges, seccomp
+//!    │ signals ▶          │ network, files, mounts, privileges, seccomp
 //!    │ ◀ stops, status    └ waits for the wall before it spawns
 //!    └── control socket ──▶ daemon: cgroup, programs, listeners; denials back
 //! ```
@@ -12,10 +12,12 @@ mod cgroup_view;
 mod daemon_link;
 mod descriptors;
 mod exit_code;
+mod files;
 mod identity;
 mod init;
 mod mount_ops;
 mod mounts;
+mod namespaces;
 mod network;
 mod notify;
 mod options;
@@ -45,6 +47,7 @@ use nix::sched::CloneFlags;
 use daemon_link::DaemonLink;
 pub use daemon_link::spawn_daemon;
 use exit_code::SET_UP_FAILED;
+use files::{Built, View};
 use identity::Identity;
 use init::{FromInit, Init, ToInit};
 pub use network::set_up as set_up_loopback;
@@ -74,9 +77,24 @@ fn run(options: &Options) -> Result<ExitCode> {
     descriptors::check(&options.keep_fd)?;
     let identity = Identity::choose(options.user.as_deref())?;
     let (mut daemon, plan) = DaemonLink::start(&options.instance, options.start_request(&identity)?)?;
+    let mut listed = Vec::from_iter(plan.unix_sockets.iter().map(|path| Listed::find(path)));
+    let view = match View::prepare(
+        &plan,
+        &identity,
+        &mut listed,
+        daemon.client().context("the daemon went away")?,
+    ) {
+        Ok(view) => view,
+        Err(error) => {
+            daemon.finish(SET_UP_FAILED.into(), Vec::new(), drop);
+            return Err(error);
+        }
+    };
     if !options.quiet {
-        plan.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-        if identity.uid.is_root() {
+        for warning in plan.warnings.iter().chain(view.warnings()) {
+            say(format_args!("warning: {}", egress_audit::inert(warning)));
+        }
+        if identity.uid.is_root() && !view.is_confined() {
             say("warning: the command runs as uid 0 and can change root's files; prefer --user NAME");
         }
     }
@@ -84,7 +102,6 @@ fn run(options: &Options) -> Result<ExitCode> {
     // From here on a signal waits for the supervisor, so that none ends the wrapper with a sandbox half built.
     let signals = supervise::Signals::hold()?;
     let manager = notify::manager()?;
-    let listed = plan.unix_sockets.iter().map(|path| Listed::find(path)).collect();
     let own_sockets = Wanted { notify: manager.is_some(), listed };
     let (handover, init_handover) = UnixStream::pair()?;
     let host_sockets =
@@ -101,6 +118,7 @@ fn run(options: &Options) -> Result<ExitCode> {
         options,
         plan: &plan,
         identity: &identity,
+        view: &view,
         own_sockets: &own_sockets,
         handover: init_handover,
         signal_mask: signals.original,
@@ -124,10 +142,17 @@ fn run(options: &Options) -> Result<ExitCode> {
         let Some(sockets) = own_sockets.fetch(&handover) else { return Ok(()) };
         services.notify =
             sockets.notify.zip(manager).map(|(inside, manager)| notify::Relay::new(inside, manager));
-        let relay = sockets.proxies.map(|proxies| unix_relay::Relay::start(&plan, &identity, proxies));
+        let relay = sockets
+            .proxies
+            .map(|proxies| unix_relay::Relay::start(&plan, &identity, &own_sockets.listed, proxies));
         services.unix_relay = relay.transpose().context("starting the relay for Unix sockets")?;
+        let Some(built) = Built::fetch(&handover) else { return Ok(()) };
         services.terminal = Terminal::share(pid).context("giving the sandbox a process group")?;
-        channel.send(&ToInit::Go).or(Ok(()))
+        if channel.send(&ToInit::Go).is_ok() {
+            let keeper = built.keep(view, &identity, pidfd.as_fd(), options.quiet);
+            services.keeper = Some(keeper.context("starting the keeper of the sandbox's files")?);
+        }
+        Ok(())
     });
     drop(handover);
     let supervisor = Supervisor::new(options, pid, channel, daemon, signals, services);

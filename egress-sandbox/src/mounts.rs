@@ -1,6 +1,5 @@
-//! The sandbox's view of the file system: the host's, less what would undo the wall.
+//! Takes from the sandbox's view of the files what would undo the wall, whatever its `files` key says.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -9,15 +8,16 @@ use anyhow::{Context, Result, ensure};
 use egress_proto::Plan;
 use egress_proto::paths::SHARE_INSIDE;
 use egress_system::files::make_folder;
+use egress_system::held::Held;
 use egress_system::process::{Mount, mounts};
 use nix::mount::{MsFlags, mount};
 
 use crate::identity::Identity;
-use crate::mount_ops::{CGROUPS, Held, SCRATCH, bind, cover, hide};
+use crate::mount_ops::{CGROUPS, SCRATCH, bind, cover, hide};
 use crate::{cgroup_view, sys};
 
 /// File systems that show or steer what is outside.
-const REVEALING: [&str; 6] = ["cgroup", "cgroup2", "bpf", "debugfs", "tracefs", "proc"];
+pub(crate) const REVEALING: [&str; 6] = ["cgroup", "cgroup2", "bpf", "debugfs", "tracefs", "proc"];
 /// The daemon resolves names by these.
 const RESOLVER_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
 
@@ -27,9 +27,8 @@ pub(crate) fn detach_from_host() -> Result<()> {
         .context("making the sandbox's mounts its own")
 }
 
-pub(crate) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
-    let share = Held::open(&plan.share)?;
-
+/// `share` is the plan's, opened before any layer has covered it. Returns the files that have to stay where they are.
+pub(crate) fn build(plan: &Plan, identity: &Identity, share: &Held) -> Result<Vec<PathBuf>> {
     let mut hidden = plan.hidden.clone();
     let table = mounts("self")?;
     for mount in &table {
@@ -56,7 +55,7 @@ pub(crate) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
     }
 
     cgroup_view::show(&plan.session)?;
-    share.show_at(Path::new(SHARE_INSIDE))?;
+    bind(&share.path(), Path::new(SHARE_INSIDE))?;
     sys::make_read_only(Path::new(SHARE_INSIDE))?;
     show_trust_stores(plan, identity, &table)?;
     if !identity.from_root {
@@ -72,8 +71,7 @@ pub(crate) fn build(plan: &Plan, identity: &Identity) -> Result<()> {
         .filter_map(|path| path.canonicalize().ok())
         .collect();
     fixed.iter().filter(|path| path.is_file()).try_for_each(|path| protect(path))?;
-    // Last, because it copies every mount, and each copy has to be as restricted as the original.
-    pin_folders_above(fixed.iter().chain(&plan.hidden))
+    Ok(fixed.into_iter().chain(plan.hidden.iter().filter_map(|path| path.canonicalize().ok())).collect())
 }
 
 /// Comes after the last use of [`SCRATCH`].
@@ -150,23 +148,4 @@ fn adopt_ssh_drop_ins() -> Result<()> {
         )?;
     }
     Ok(sys::make_read_only(folder)?)
-}
-
-/// Keeps a protected file from being replaced by renaming a folder above it.
-///
-/// The kernel refuses to rename a folder that is a mount point anywhere in the namespace. Mounting on the
-/// folders where they stand would make honest renames across them fail, so it is done in a buried copy of the tree.
-fn pin_folders_above<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    let folders: BTreeSet<&Path> = paths.flat_map(|path| path.ancestors().skip(1)).collect();
-    let (copy, empty) = (Path::new(SCRATCH).join("tree"), Path::new(SCRATCH).join("empty"));
-    [&copy, &empty].into_iter().try_for_each(fs::create_dir)?;
-    bind(Path::new("/"), &copy)?;
-    // Deepest first, as each hides what is below it.
-    for folder in folders.into_iter().rev().filter(|folder| folder.parent().is_some()) {
-        let in_copy = copy.join(folder.strip_prefix("/")?);
-        if in_copy.is_dir() {
-            bind(&empty, &in_copy)?;
-        }
-    }
-    bind(&empty, &copy)
 }

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use egress_policy::{Agent, Network, Overrides};
+use egress_policy::{Agent, Files, Network, Overrides};
 use egress_proto::proxy_variables::ProxyVariable;
 use egress_proto::{Accept, Start};
 use egress_system::instance::Instance;
@@ -42,6 +42,15 @@ pub struct Options {
     /// `isolated`, a network of its own, or `host`, the caller's (root only)
     #[arg(long, value_name = "KIND")]
     network: Option<Network>,
+    /// Let the command really write this path, or a protected file inside the working folder (root only)
+    #[arg(long, value_name = "PATH", value_parser = Files::path)]
+    write: Vec<PathBuf>,
+    /// Let the command read this credential store (root only)
+    #[arg(long, value_name = "PATH", value_parser = Files::path)]
+    read: Vec<PathBuf>,
+    /// Hide this path from the command (root only)
+    #[arg(long, value_name = "PATH", value_parser = Files::path)]
+    hide: Vec<PathBuf>,
     /// Run the command as this user (root only) [default: whoever ran sudo]
     #[arg(long, value_name = "NAME")]
     pub(crate) user: Option<String>,
@@ -70,12 +79,16 @@ pub struct Options {
 impl Options {
     /// Checks what was brought here, so that a mistake is reported before any daemon starts.
     pub(crate) fn start_request(&self, identity: &Identity) -> Result<Start> {
-        let overridden = !self.allow.is_empty() || self.network.is_some() || self.observe;
+        let [write, read, hide] =
+            [&self.write, &self.read, &self.hide].map(|paths| paths.iter().cloned().collect());
+        let files = Files { write, read, hide, ..Files::default() };
+        let overrides =
+            Overrides { allow: self.allow.clone(), network: self.network, observe: self.observe, files };
+        let overridden = overrides != Overrides::default();
         ensure!(
             identity.from_root || !overridden && self.policy.is_none(),
-            "only root may use --policy, --allow, --network or --observe; try sudo, or ask for an agent in the daemon's policy"
+            "only root may use --policy, --allow, --network, --observe, --write, --read or --hide; try sudo, or ask for an agent in the daemon's policy"
         );
-        let overrides = Overrides { allow: self.allow.clone(), network: self.network, observe: self.observe };
         let policy = match &self.policy {
             Some(file) => {
                 let source = policy_file::read_file(file)?;
@@ -98,6 +111,7 @@ impl Options {
             program: self.command[0].to_string_lossy().into_owned(),
             uid: identity.uid.as_raw(),
             proxy_variables: ProxyVariable::inherited(),
+            confines_files: true,
         })
     }
 }

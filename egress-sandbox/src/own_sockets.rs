@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result};
 use socket2::Type;
 
+use crate::namespaces::Namespaces;
 use crate::notify;
 use crate::unix_relay::message::Message;
 use crate::unix_relay::proxy::{Listed, Proxies};
@@ -36,8 +37,8 @@ impl Wanted {
         let mut message = Message::default();
         message.bytes.push(0);
         if !self.listed.is_empty() {
-            let Proxies { sockets, user_namespace, mount_namespace } = Proxies::make(&self.listed)?;
-            message.descriptors.extend(sockets.into_iter().chain([user_namespace, mount_namespace]));
+            let Proxies { sockets, namespaces } = Proxies::make(&self.listed)?;
+            message.descriptors.extend(sockets.into_iter().chain([namespaces.user, namespaces.mount]));
         }
         if self.notify {
             message.descriptors.push(notify::bind_inside().context("making the notify socket")?);
@@ -57,9 +58,8 @@ impl Wanted {
             own.notify = Some(descriptors.pop()?);
         }
         if !self.listed.is_empty() {
-            let mount_namespace = descriptors.pop()?;
-            let user_namespace = descriptors.pop()?;
-            own.proxies = Some(Proxies { sockets: descriptors, user_namespace, mount_namespace });
+            let namespaces = Namespaces::pop(&mut descriptors)?;
+            own.proxies = Some(Proxies { sockets: descriptors, namespaces });
         }
         Some(own)
     }

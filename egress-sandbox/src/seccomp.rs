@@ -5,7 +5,7 @@ use egress_policy::Network;
 use egress_system::seccomp::{
     self, ALLOW, ARCH, NATIVE_ARCH, NUMBER, argument, load, refuse, statement, when,
 };
-use libc::{BPF_JGE, BPF_JMP, BPF_K, sock_filter};
+use libc::{BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, sock_filter};
 
 /// One calling convention's numbers for the calls that matter.
 struct Convention {
@@ -13,6 +13,7 @@ struct Convention {
     sockets: [i64; 2],
     ioctl: i64,
     setsockopt: i64,
+    unshare: i64,
     /// Answered as if the kernel lacked them, which programs know how to do without.
     absent: &'static [i64],
 }
@@ -22,6 +23,7 @@ const NATIVE: Convention = Convention {
     sockets: [libc::SYS_socket, libc::SYS_socketpair],
     ioctl: libc::SYS_ioctl,
     setsockopt: libc::SYS_setsockopt,
+    unshare: libc::SYS_unshare,
     // io_uring opens sockets unseen by this filter. `request_key` has a helper outside the sandbox look
     // a name up. A file handle reaches what a mount hides.
     absent: &[libc::SYS_io_uring_setup, libc::SYS_request_key, libc::SYS_open_by_handle_at, libc::SYS_bpf],
@@ -33,6 +35,7 @@ const I386: Convention = Convention {
     sockets: [359, 360],
     ioctl: 54,
     setsockopt: 366,
+    unshare: 310,
     absent: &[425, 287, 342, 357, 102],
 };
 
@@ -51,6 +54,12 @@ const JOINS: [(i32, &[i32]); 2] = [
     ),
     (libc::IPPROTO_IPV6, &[libc::IPV6_ADD_MEMBERSHIP, libc::MCAST_JOIN_GROUP, libc::MCAST_JOIN_SOURCE_GROUP]),
 ];
+/// The calls that can make a mount namespace without the sandbox's mounts in it, from which the files under those
+/// could be renamed. Each has the argument and the flag that ask for that, and one number on every machine.
+const BARE_NAMESPACES: [(i64, u32, u32); 3] =
+    [(libc::SYS_open_tree, 2, 2), (OPEN_TREE_ATTR, 2, 2), (libc::SYS_fsmount, 1, 2)];
+const OPEN_TREE_ATTR: i64 = 467;
+const UNSHARE_EMPTY_MNTNS: u32 = 0x0010_0000;
 const X32_BIT: u32 = 0x4000_0000;
 
 pub(crate) fn install(network: Network) -> Result<()> {
@@ -87,7 +96,18 @@ impl Convention {
             level.push(ALLOW);
             rules.extend(when(self.setsockopt as u32, &level));
         }
-        rules.extend(self.absent.iter().flat_map(|call| when(*call as u32, &[refuse(libc::ENOSYS)])));
+        for (call, index, flag) in BARE_NAMESPACES.into_iter().chain([(self.unshare, 0, UNSHARE_EMPTY_MNTNS)])
+        {
+            let has_flag = sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JSET | BPF_K, flag) };
+            rules.extend(when(call as u32, &[load(argument(index)), has_flag, refuse(libc::EINVAL), ALLOW]));
+        }
+        // `clone3` can ask for one too, with flags that no filter can see.
+        rules.extend(
+            self.absent
+                .iter()
+                .chain(&[libc::SYS_clone3])
+                .flat_map(|call| when(*call as u32, &[refuse(libc::ENOSYS)])),
+        );
         rules.push(ALLOW);
         rules
     }

@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use egress_proto::Plan;
+use egress_system::held::Held;
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{AccessFlags, Uid, access};
 
 use crate::identity::Identity;
-use crate::mount_ops::{Held, cover};
+use crate::mount_ops::{bind, cover};
 
 /// A snapshot of these would keep the command from seeing the machine change.
 const LIVE_FOLDERS: [&str; 4] = ["/", "/dev", "/etc", "/run"];
@@ -82,7 +83,7 @@ impl Snapshot {
                 symlink(fs::read_link(&original)?, entry)?;
             } else {
                 if found.is_dir() { fs::create_dir(entry) } else { File::create(entry).map(drop) }?;
-                Held::open(&original)?.show_at(entry)?;
+                bind(&original, entry)?;
             }
         }
         let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;

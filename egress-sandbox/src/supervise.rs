@@ -2,7 +2,6 @@
 
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use egress_proto::{Reply, Request};
@@ -15,14 +14,13 @@ use nix::unistd::{Pid, getpgrp, getpid, getsid};
 
 use crate::daemon_link::DaemonLink;
 use crate::exit_code::{DENIED, SET_UP_FAILED};
+use crate::files::Keeper;
 use crate::init::{FromInit, ToInit};
 use crate::options::Options;
 use crate::report::{Report, say};
 use crate::terminal::{BACKGROUND_SIGNALS, FOREGROUND_SIGNALS, Terminal, is_inside};
 use crate::{descriptors, notify, sys, unix_relay};
 
-/// Longer than the daemon gives a finished sandbox's last bytes to leave.
-const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
 const LOST: &str = "lost the daemon; the wall holds, and look-ups and gateway flows fail until it is back";
 
 /// Every signal that can be held, read as messages.
@@ -49,6 +47,7 @@ pub(crate) struct Services {
     pub(crate) notify: Option<notify::Relay>,
     pub(crate) unix_relay: Option<unix_relay::Relay>,
     pub(crate) terminal: Option<Terminal>,
+    pub(crate) keeper: Option<Keeper>,
 }
 
 pub(crate) struct Supervisor<'a> {
@@ -60,6 +59,8 @@ pub(crate) struct Supervisor<'a> {
     services: Services,
     report: Report,
     paused: bool,
+    /// The keeper's news, while there is no daemon to tell.
+    unsent: Vec<Request>,
     /// How many `SIGCONT`s init has been told to pass on, and has not yet confirmed.
     unconfirmed_continues: usize,
 }
@@ -82,6 +83,7 @@ impl<'a> Supervisor<'a> {
             services,
             report: Report::new(options.quiet),
             paused: false,
+            unsent: Vec::new(),
             unconfirmed_continues: 0,
         }
     }
@@ -112,7 +114,7 @@ impl<'a> Supervisor<'a> {
     /// Returns the command's status, as `waitpid` has it.
     fn wait(&mut self) -> Result<i32> {
         loop {
-            let [signals, init, daemon, notify] = self.poll();
+            let [signals, init, daemon, notify, keeper] = self.poll();
             if daemon {
                 self.hear_daemon();
             } else if self.daemon.client().is_none() && self.daemon.reconnect(false) {
@@ -120,6 +122,9 @@ impl<'a> Supervisor<'a> {
             }
             if notify {
                 self.services.notify.as_ref().map(notify::Relay::forward);
+            }
+            if keeper {
+                self.hear_keeper();
             }
             if init {
                 match self.channel.receive()? {
@@ -243,13 +248,14 @@ impl<'a> Supervisor<'a> {
         let _ = self.channel.send(message);
     }
 
-    fn poll(&mut self) -> [bool; 4] {
+    fn poll(&mut self) -> [bool; 5] {
         let daemon = self.daemon.client();
         let buffered = [
             false,
             self.channel.has_buffered(),
             daemon.as_ref().is_some_and(|client| client.has_buffered()),
             false,
+            self.services.keeper.as_ref().is_some_and(|keeper| keeper.news.has_buffered()),
         ];
         let timeout = match daemon {
             _ if buffered.contains(&true) => PollTimeout::ZERO,
@@ -262,12 +268,28 @@ impl<'a> Supervisor<'a> {
             Some(self.channel.as_fd()),
             daemon.map(|client| (*client).as_fd()),
             self.services.notify.as_ref().map(AsFd::as_fd),
+            self.services.keeper.as_ref().map(|keeper| keeper.news.as_fd()),
         ];
         let mut polled = sources.map(|source| {
             source.map_or(PollFd::new(signals, PollFlags::empty()), |fd| PollFd::new(fd, PollFlags::POLLIN))
         });
         let _ = poll(&mut polled, timeout);
         std::array::from_fn(|index| buffered[index] || polled[index].any() == Some(true))
+    }
+
+    fn hear_keeper(&mut self) {
+        match self.services.keeper.as_mut().map(|keeper| keeper.news.receive()) {
+            Some(Ok(news)) => {
+                if self.daemon.client().is_none_or(|client| client.send(&news).is_err()) {
+                    self.unsent.push(news);
+                }
+            }
+            // It ends only after the sandbox has, unless it is killed, and no sandbox may go on unwatched.
+            _ => {
+                let _ = kill(self.init, Signal::SIGKILL);
+                self.unsent.extend(self.services.keeper.take().into_iter().flat_map(Keeper::finish));
+            }
+        }
     }
 
     fn hear_daemon(&mut self) {
@@ -296,25 +318,8 @@ impl<'a> Supervisor<'a> {
         if let Some(relay) = self.services.unix_relay.take() {
             relay.finish();
         }
-        let (mut done, mut attempts) = (false, 3);
-        while !done && attempts > 0 {
-            attempts -= 1;
-            if self.daemon.reconnect(true)
-                && let Some(client) = self.daemon.client()
-            {
-                let _ = client.stream().set_read_timeout(Some(FINISH_TIMEOUT));
-                let _ = client.send(&Request::Finish { status });
-                // To the very end, which is when a daemon that was started on demand has left.
-                while let Ok(reply) = client.receive() {
-                    done |= matches!(reply, Reply::Done(_));
-                    attempts += usize::from(matches!(reply, Reply::Reconnect));
-                    self.report.take(reply);
-                }
-                self.daemon.lose();
-            }
-        }
-        self.daemon.reap();
-        if !done {
+        self.unsent.extend(self.services.keeper.take().into_iter().flat_map(Keeper::finish));
+        if !self.daemon.finish(status, std::mem::take(&mut self.unsent), |reply| self.report.take(reply)) {
             self.report.note("no daemon is running; the next one will record this sandbox's last events");
         }
     }

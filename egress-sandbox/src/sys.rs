@@ -1,15 +1,16 @@
 //! The system calls of sandbox set-up that no safe wrapper covers.
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 
+use egress_system::held::Held;
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, SigSet, Signal};
@@ -86,14 +87,14 @@ pub(crate) fn replace(descriptor: RawFd, with: &impl AsRawFd) {
     unsafe { libc::dup2(with.as_raw_fd(), descriptor) };
 }
 
-/// Has the kernel send `SIGIO` when a folder next gains an entry, or an entry's mode changes, while the folder
-/// is held open. Unlike inotify, this takes nothing from an allowance that the user's other programs share.
-pub(crate) fn signal_next_change(folder: &impl AsRawFd) -> io::Result<()> {
+/// Has the kernel send `SIGIO` when a folder next gains an entry, or an entry's mode changes, while the file that is
+/// returned stays open. Unlike inotify, this takes nothing from an allowance that the user's other programs share.
+pub(crate) fn watch(folder: &Path) -> Option<File> {
     const DN_CREATE: libc::c_ulong = 0x04;
     const DN_ATTRIB: libc::c_ulong = 0x20;
+    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder).ok()?;
     // SAFETY: the call takes only numbers.
-    Errno::result(unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_NOTIFY, DN_CREATE | DN_ATTRIB) })?;
-    Ok(())
+    (unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_NOTIFY, DN_CREATE | DN_ATTRIB) } == 0).then_some(folder)
 }
 
 pub(crate) fn start_with_mask(command: &mut Command, mask: SigSet) {
@@ -130,13 +131,27 @@ pub(crate) fn wait(pid: i32, flags: i32) -> Option<(i32, i32)> {
 
 /// Makes a mount and all below it read-only, keeping their other flags.
 pub(crate) fn make_read_only(path: &Path) -> io::Result<()> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    let attributes = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
+    set_attributes(Held::open(path)?, [libc::MOUNT_ATTR_RDONLY, 0, 0, 0], libc::AT_RECURSIVE)
+}
+
+/// The same for that mount alone.
+pub(crate) fn make_top_read_only(mount: impl AsFd) -> io::Result<()> {
+    set_attributes(mount, [libc::MOUNT_ATTR_RDONLY, 0, 0, 0], 0)
+}
+
+/// Makes a mount and all below it read-only for good. Devices can be written on a read-only mount, so those are
+/// closed. A mount that the machine makes later would arrive writable, so none arrives.
+pub(crate) fn lock_down(mount: impl AsFd) -> io::Result<()> {
+    let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOSUID;
+    set_attributes(mount, [flags, 0, libc::MS_PRIVATE, 0], libc::AT_RECURSIVE)
+}
+
+/// `attributes` is a `struct mount_attr`.
+fn set_attributes(mount: impl AsFd, attributes: [u64; 4], flags: i32) -> io::Result<()> {
+    let (mount, flags) = (mount.as_fd().as_raw_fd(), flags | libc::AT_EMPTY_PATH);
     let (at, size) = (attributes.as_ptr(), size_of_val(&attributes));
     // SAFETY: the pointers are to a string and to a whole `struct mount_attr`.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, at, size)
-    })?;
+    Errno::result(unsafe { libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, at, size) })?;
     Ok(())
 }
 

@@ -60,8 +60,8 @@ pub(crate) fn mask(guard: Guard, listed: &[Listed], uid: u32, table: &str) -> Re
     for socket in outside_sockets(table).iter().filter(|socket| !socket.starts_with(SHARE_INSIDE)) {
         hide(socket)?;
     }
-    let own = [format!("/run/user/{uid}"), format!("/tmp/tmux-{uid}")];
-    for folder in SOCKET_FOLDERS.into_iter().chain(own.iter().map(String::as_str)).map(Path::new) {
+    let own = format!("/tmp/tmux-{uid}");
+    for folder in SOCKET_FOLDERS.into_iter().chain([own.as_str()]).map(Path::new) {
         if let Ok(found) = fs::metadata(folder) {
             let owner = if found.uid() == uid { format!(",uid={uid}") } else { String::new() };
             cover(folder, &format!("mode={:o}{owner}", found.mode() & 0o7777))?;

@@ -2,12 +2,12 @@
 //!
 //! The two share one [`Door`]. Each call passes a [`Channel`] of its own through it, so no call waits for another.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg, setsockopt, sockopt};
+use nix::sys::socket::{setsockopt, sockopt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -38,8 +38,7 @@ impl Channel {
         serde_json::to_writer(&mut frame, message)?;
         let length = u32::try_from(frame.len() - 4).ok().filter(|length| *length <= MAX_MESSAGE);
         frame[..4].copy_from_slice(&length.ok_or(ErrorKind::InvalidInput)?.to_le_bytes());
-        let sent = send_with(&self.0, &frame, descriptors)?;
-        (&self.0).write_all(&frame[sent..])
+        socket::send_all(&self.0, &frame, descriptors)
     }
 
     /// Fails with `InvalidData` for a message that this release does not know. The next can still be read.
@@ -79,7 +78,7 @@ impl Door {
 
     pub fn call(&self) -> io::Result<Channel> {
         let (own, theirs) = UnixStream::pair()?;
-        send_with(&self.0, &[0], &[theirs.as_fd()])?;
+        socket::send_all(&self.0, &[0], &[theirs.as_fd()])?;
         Ok(Channel(own))
     }
 
@@ -99,13 +98,6 @@ impl Door {
             }
         }
     }
-}
-
-fn send_with(socket: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<usize> {
-    let numbers: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-    let rights = [ControlMessage::ScmRights(&numbers)];
-    let rights = if numbers.is_empty() { &[][..] } else { &rights };
-    Ok(sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights, MsgFlags::MSG_NOSIGNAL, None)?)
 }
 
 macro_rules! descriptor {

@@ -78,6 +78,11 @@ impl Instance {
         self.stop_marks().join(agent)
     }
 
+    /// Holds a folder for each user, and in that one for each of the user's layers.
+    pub fn layers(&self) -> PathBuf {
+        self.state_dir.join("layers")
+    }
+
     pub fn policies(&self) -> PathBuf {
         self.state_dir.join("policies")
     }

@@ -30,23 +30,28 @@ impl Client {
         self.0.get_mut().write_all(&line(message)?)
     }
 
-    /// For a message so short that one call sends all of it.
     pub fn send_with(&mut self, message: &impl Serialize, descriptor: BorrowedFd) -> io::Result<()> {
-        let (line, rights) = (line(message)?, [descriptor.as_raw_fd()]);
-        let socket = self.as_fd().as_raw_fd();
-        sendmsg::<()>(
-            socket,
-            &[IoSlice::new(&line)],
-            &[ControlMessage::ScmRights(&rights)],
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
-        Ok(())
+        send_all(self.stream(), &line(message)?, &[descriptor])
+    }
+
+    /// Asks, and also returns the descriptors that come with the answer. Nothing else may be on its way.
+    pub fn ask_with<T: DeserializeOwned>(
+        &mut self,
+        message: &impl Serialize,
+        descriptor: BorrowedFd,
+    ) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.send_with(message, descriptor)?;
+        let (mut first, mut descriptors) = ([0], Vec::new());
+        let length = receive(&*self, &mut first, &mut descriptors)?.length;
+        Ok((self.receive_after(first[..length].into())?, descriptors))
     }
 
     /// Fails with `InvalidData` for a message of a kind that this release does not know.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut line = Vec::new();
+        self.receive_after(Vec::new())
+    }
+
+    fn receive_after<T: DeserializeOwned>(&mut self, mut line: Vec<u8>) -> io::Result<T> {
         self.0.read_until(b'\n', &mut line)?;
         if line.last() != Some(&b'\n') {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the other end hung up"));
@@ -111,6 +116,16 @@ pub fn receive(socket: impl AsFd, buffer: &mut [u8], descriptors: &mut Vec<Owned
     // The address of a sender without a name holds no more than its family.
     let sender = message.address.filter(|name| name.len() as usize > size_of::<libc::sa_family_t>());
     Ok(Received { length: message.bytes, sender, pid })
+}
+
+/// Writes all of `bytes` to a blocking socket. The descriptors go with the first of them.
+pub fn send_all(mut socket: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
+    let numbers: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = [ControlMessage::ScmRights(&numbers)];
+    let rights = if numbers.is_empty() { &[][..] } else { &rights };
+    let sent =
+        sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    socket.write_all(&bytes[sent..])
 }
 
 /// The descriptors that systemd has passed to this process, with their names.

@@ -38,7 +38,7 @@ fn forbid_gaining_capabilities() -> rustix::io::Result<()> {
 }
 
 /// Runs `work` on a thread that has these ids and no effective capability, and that ends with it.
-pub(crate) fn as_user<T: Send>(
+pub fn as_user<T: Send>(
     uid: u32,
     gid: u32,
     groups: &[u32],
@@ -59,6 +59,14 @@ fn assume(uid: u32, gid: u32, groups: &[u32]) -> rustix::io::Result<()> {
     set_thread_groups(&Vec::from_iter(groups.iter().copied().map(Gid::from_raw)))?;
     set_thread_res_gid(None, Gid::from_raw(gid), None)?;
     set_thread_res_uid(None, Uid::from_raw(uid), None)
+}
+
+/// Has this thread make files as that user, and ask file servers as that user, while it keeps its capabilities.
+pub fn use_file_ids(uid: u32, gid: u32) -> io::Result<()> {
+    let capabilities = rustix::thread::capabilities(None)?;
+    unistd::setfsgid(gid.into());
+    unistd::setfsuid(uid.into());
+    Ok(set_capabilities(None, capabilities)?)
 }
 
 /// The user's name, or the number if it has none.

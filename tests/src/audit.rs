@@ -4,8 +4,11 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::wait::poll;
+
+const QUEUED_AT_MOST: Duration = Duration::from_millis(50);
 
 /// One line of the log.
 pub type Record = serde_json::Value;
@@ -34,8 +37,9 @@ impl Audit {
         self.files().iter().map(|file| fs::read_to_string(file).expect("the log is UTF-8")).collect()
     }
 
-    /// The finished lines that match `pattern` now.
+    /// The finished lines that match `pattern`, once the helper has had time to write what is in its queue.
     pub fn matching(&self, pattern: &str) -> Vec<Record> {
+        std::thread::sleep(QUEUED_AT_MOST);
         let text = self.text();
         let finished = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let parse = |line: &str| serde_json::from_str(line).unwrap_or_else(|e| panic!("{e}: {line:?}"));

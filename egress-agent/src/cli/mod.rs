@@ -3,6 +3,7 @@
 mod audit;
 mod daemon;
 mod doctor;
+mod files;
 mod manual;
 mod operate;
 mod output;
@@ -60,6 +61,8 @@ enum Command {
     #[command(flatten)]
     Doctor(doctor::Command),
     #[command(flatten)]
+    Files(files::Command),
+    #[command(flatten)]
     Audit(audit::Command),
     #[command(flatten)]
     Scan(scan::Command),
@@ -82,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Policy(command) => command.run(&common),
         Command::Operate(command) => command.run(&common),
         Command::Doctor(command) => command.run(&common),
+        Command::Files(command) => command.run(&common),
         Command::Audit(command) => command.run(&common),
         Command::Scan(command) => command.run(&common),
         Command::Output(command) => command.run(&common),

@@ -17,8 +17,8 @@ use crate::sandbox::Sandbox;
 
 /// How long what a sandbox wrote before it ended may take to leave.
 pub(super) const DRAIN_WITHIN: Duration = Duration::from_secs(10);
-/// How long a live wrapper may take to say how the command ended.
-const STATUS_WITHIN: Duration = Duration::from_secs(2);
+/// How long a live wrapper may take to search the working folder, and say how the command ended.
+const STATUS_WITHIN: Duration = Duration::from_secs(20);
 
 impl Daemon {
     /// Waits for the first process to end, if there is one, and then takes the sandbox down.

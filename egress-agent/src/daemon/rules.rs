@@ -124,7 +124,9 @@ impl Daemon {
         let added = agent.unix_sockets().into_iter().filter(|path| !sandbox.spec.unix_sockets.contains(path));
         let sockets =
             added.map(|path| format!("sandbox {id} cannot reach {} until it is restarted", path.display()));
-        kept.into_iter().chain(distrusts).chain(sockets).collect()
+        let files = (sandbox.spec.files.as_ref() != Some(agent.files()))
+            .then(|| format!("sandbox {id} keeps its view of the files until it is restarted"));
+        kept.into_iter().chain(files).chain(distrusts).chain(sockets).collect()
     }
 
     fn no_rules(&self, spec: &Spec, why: String, is_fault: bool) -> Result<Snapshot> {

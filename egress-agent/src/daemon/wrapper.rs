@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use egress_policy::{Action, Decision, Reason};
 use egress_proto::{Reply, Request};
 use tokio::time::timeout;
 
@@ -11,7 +12,7 @@ use super::Daemon;
 use crate::connection::Connection;
 use crate::sandbox::Sandbox;
 
-const MAX_REQUEST: usize = 1 << 10;
+const MAX_REQUEST: usize = 64 << 10;
 const FINISH_WITHIN: Duration = Duration::from_secs(120);
 
 pub(super) fn serve(daemon: &'static Daemon, session: &str, connection: Connection) -> Result<()> {
@@ -44,8 +45,11 @@ pub(super) fn resume(daemon: &'static Daemon, session: &str, mut connection: Con
     }
     // Its books are closed already.
     daemon.wrappers.spawn(async move {
-        if let Ok(Ok(_)) = timeout(FINISH_WITHIN, connection.receive::<Request>(MAX_REQUEST)).await {
-            let _ = connection.send(&Reply::Done(Vec::new())).await;
+        while let Ok(Ok(Some(request))) = timeout(FINISH_WITHIN, connection.receive(MAX_REQUEST)).await {
+            if let Request::Finish { .. } = request {
+                let _ = connection.send(&Reply::Done(Vec::new())).await;
+                break;
+            }
         }
         close(daemon, connection).await;
     });
@@ -89,10 +93,14 @@ async fn attend(sandbox: &Sandbox, mut first: Option<Reply>, connection: &mut Co
             () = sandbox.session.notices.arrived() => {}
             () = sandbox.handover.begun() => {}
             () = sandbox.ended.cancelled(), if has_spoken => {}
-            request = connection.receive(MAX_REQUEST), if !has_spoken => {
-                let status = if let Ok(Some(Request::Finish { status })) = request { Some(status) } else { None };
-                sandbox.status.send_replace(Some(status));
-            }
+            request = connection.receive(MAX_REQUEST), if !has_spoken => match request {
+                Ok(Some(Request::Appeared { path, advice })) => {
+                    let attempt = Decision { event: Action::Write, path: Some(path), advice: Some(advice), ..Decision::default() };
+                    sandbox.session.deny(attempt, Reason::ProtectedFile.into());
+                }
+                Ok(Some(Request::Finish { status })) => _ = sandbox.status.send_replace(Some(Some(status))),
+                _ => _ = sandbox.status.send_replace(Some(None)),
+            },
         }
     }
 }

@@ -113,7 +113,7 @@ impl Summary {
             .entry(seconds(row.record.time) / SLOT)
             .or_default();
         *used = [used[0] + calls, used[1].saturating_add(row.bytes_sent().unwrap_or(0))];
-        if !matches!(decision.event, Action::Dns | Action::Output) {
+        if decision.event.is_call() {
             self.destinations.add([agent, destination], row, calls);
         }
     }

@@ -121,6 +121,21 @@ impl Differ<'_> {
         self.value("mode", old.mode, new.mode, Effect::widens_if(new.mode == Mode::Observe));
         self.value("network", old.network, new.network, Effect::widens_if(new.network == Network::Host));
         self.value("nesting", old.nesting, new.nesting, Effect::widens_if(new.nesting));
+        let [before, after] = [&old.files, &new.files];
+        for (key, before, after, added) in [
+            ("files: write", &before.write, &after.write, Effect::Widens),
+            ("files: read", &before.read, &after.read, Effect::Widens),
+            ("files: hide", &before.hide, &after.hide, Effect::Narrows),
+            (
+                "files that presets show in the home folder",
+                &before.shown_by_presets,
+                &after.shown_by_presets,
+                Effect::Widens,
+            ),
+        ] {
+            let [before, after] = [before, after].map(|paths| paths.iter().map(|path| path.display()));
+            self.set(key, before, after, added);
+        }
         self.set("users", &old.users, &new.users, Effect::Widens);
         self.set("listen_users", &old.listen_users, &new.listen_users, Effect::Widens);
         match (&old.listen, &new.listen) {

@@ -1,6 +1,7 @@
 //! The entries of `agents`.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -15,8 +16,8 @@ use crate::agent_settings::Settings;
 use crate::builder::AgentBuilder;
 use crate::registry::needs_exception;
 use crate::target::WEB_PORTS;
-use crate::yaml::Node;
-use crate::{Agent, Budget, Check, HostPattern, Listen, Origin, Rule, Target};
+use crate::yaml::{Node, Value};
+use crate::{Agent, Budget, Check, Files, HostPattern, Listen, Origin, Rule, Target};
 
 /// The agents, in the order of the file.
 pub(super) const AGENTS: Decoder<Vec<Agent>> = Decoder::new(
@@ -31,6 +32,7 @@ const AGENT: Decoder<(Settings, Vec<AllowEntry>, Vec<Rule>)> = mapping! {
     listen: or_default(LISTEN) => "Ports that accept connections from the host, or auto",
     listen_users: set(USER) => "Users besides its own and root who may connect to those ports, or any",
     nesting: or_default(FLAG) => "It starts sandboxes of its own, such as bubblewrap",
+    files: or_default(FILES) => "What it may write and read besides the default, and what is hidden",
     scan: optional(SCAN) => "Inspect its requests on every port, with these limits",
     budget: or_default(BUDGET) => "What it may spend, over all its sandboxes",
     rego: optional(PATH) => "A Rego file that can refuse requests and tool calls",
@@ -40,7 +42,7 @@ const AGENT: Decoder<(Settings, Vec<AllowEntry>, Vec<Rule>)> = mapping! {
     deny: list(DENY) => "What it may never reach; wins over `allow`",
     |_| {
         let settings = Settings {
-            users, mode, network, listen, listen_users, nesting, scan, budget, rego, tools, output,
+            users, mode, network, listen, listen_users, nesting, files, scan, budget, rego, tools, output,
             ..Settings::default()
         };
         Ok((settings, allow, deny))
@@ -56,8 +58,30 @@ const BUDGET: Decoder<Budget> = mapping! {
     |_| Ok(Budget { calls_per_day, bytes_per_day, hosts_per_day, calls_per_minute, on_exceed })
 };
 
+const FILES: Decoder<Files> = mapping! {
+    write: list(FILE) => "Paths that are really written",
+    read: list(FILE) => "Credential stores that it may read",
+    hide: list(FILE) => "Paths that it does not see",
+    |node| {
+        if let Some(both) = hide.iter().find(|path| write.contains(path) || read.contains(path)) {
+            return Err(node.error_at("hide", format!("`{}` is both hidden and shown; remove one", both.display())));
+        }
+        let [write, read, hide] = [write, read, hide].map(BTreeSet::from_iter);
+        Ok(Files { write, read, hide, ..Files::default() })
+    }
+};
+
+const FILE: Decoder<PathBuf> = Decoder::new(file, string_schema);
+
 const LISTEN: Decoder<Listen> =
     Decoder::new(listen, || json!({"anyOf": [{"const": "auto"}, PORT.shape.list_schema()]}));
+
+fn file(node: &Node, _: Context) -> Decoded<PathBuf> {
+    if matches!(node.value, Value::Null) {
+        return Err(node.error("YAML reads a bare `~` as nothing; for the home folder, write `~/`"));
+    }
+    node.parse(Files::path)
+}
 
 fn listen(node: &Node, context: Context) -> Decoded<Listen> {
     if let [only] = node.items()

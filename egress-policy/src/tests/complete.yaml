@@ -11,6 +11,7 @@ agents:
     listen: [8080]
     listen_users: [nginx]
     nesting: true
+    files: {write: [~/notes, /srv/data], read: [~/.kube/config], hide: [.env]}
     allow:
       - docs.acme.example
       - "*.cdn.acme.example"

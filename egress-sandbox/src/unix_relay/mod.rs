@@ -40,7 +40,7 @@ use tokio_util::task::TaskTracker;
 use crate::identity::Identity;
 use crate::{descriptors, sys};
 use message::End;
-use proxy::{KINDS, Proxies};
+use proxy::{KINDS, Listed, Proxies};
 use route::{Route, pin};
 
 /// How long what the command wrote before it ended may take to leave.
@@ -55,11 +55,16 @@ pub(super) struct Relay {
 
 impl Relay {
     /// Returns once the relay holds the listed sockets, so that the command cannot swap one first.
-    pub(super) fn start(plan: &Plan, identity: &Identity, proxies: Proxies) -> Result<Self> {
+    pub(super) fn start(
+        plan: &Plan,
+        identity: &Identity,
+        listed: &[Listed],
+        proxies: Proxies,
+    ) -> Result<Self> {
         let (lifeline, relays_end) = UnixStream::pair()?;
         let relay = || {
             let mut wrapper = Client::from(relays_end);
-            if let Err(error) = run(plan, identity, proxies, &mut wrapper) {
+            if let Err(error) = run(plan, identity, listed, proxies, &mut wrapper) {
                 let _ = wrapper.send(&Err::<(), _>(format!("{error:#}")));
             }
         };
@@ -78,7 +83,13 @@ impl Relay {
     }
 }
 
-fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client) -> Result<()> {
+fn run(
+    plan: &Plan,
+    identity: &Identity,
+    listed: &[Listed],
+    proxies: Proxies,
+    wrapper: &mut Client,
+) -> Result<()> {
     let mut own: Vec<_> = proxies.descriptors().map(|descriptor| descriptor.as_raw_fd()).collect();
     own.push(wrapper.as_fd().as_raw_fd());
     #[allow(unsafe_code)]
@@ -90,22 +101,32 @@ fn run(plan: &Plan, identity: &Identity, proxies: Proxies, wrapper: &mut Client)
 
     let (successors, mounters_end) = Socket::pair(Domain::UNIX, Type::DGRAM.nonblocking(), None)?;
     // Before the change of user, because it has to mount.
-    let mut mounter = proxy::Mounter::start(plan, &proxies, identity, mounters_end)?;
+    let mut mounter = proxy::Mounter::start(plan, listed, &proxies, identity, mounters_end)?;
     if identity.from_root {
         identity.assume()?;
     }
     let (ended, tasks) = (CancellationToken::new(), TaskTracker::new());
     let (mut routes, mut followed) = (Vec::new(), Vec::new());
-    for (index, path) in plan.unix_sockets.iter().map(|path| proxy::real_path(path)).enumerate() {
+    for (index, Listed { path, is_covered, .. }) in listed.iter().enumerate() {
+        let (path, is_covered) = (path.clone(), *is_covered);
         let is_within_reach = !is_beyond_reach(&path);
         // A server that restarts makes a new socket. The other guards refuse one that no proxy covers.
-        if !is_within_reach || plan.unix_guard == Guard::Masks {
+        if !is_covered && (!is_within_reach || plan.unix_guard == Guard::Masks) {
             followed.push((index, path.clone()));
         }
         let pinned = Mutex::new(if is_within_reach { pin(&path) } else { None });
         let daemon = plan.share.with_file_name(UNIX_FLOWS_SOCKET);
         let (ended, tasks) = (ended.clone(), tasks.clone());
-        routes.push(Arc::new(Route { index, path, is_within_reach, pinned, daemon, ended, tasks }));
+        routes.push(Arc::new(Route {
+            index,
+            path,
+            is_within_reach,
+            is_covered,
+            pinned,
+            daemon,
+            ended,
+            tasks,
+        }));
     }
     mounter.follow(&followed).context("entering the sandbox's mount namespace")?;
 

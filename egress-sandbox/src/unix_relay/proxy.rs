@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use egress_proto::{Guard, Plan};
+use egress_system::held::Held;
+use egress_system::mount::{attach, copy_alone};
 use egress_system::socket::Client;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CloneFlags, setns};
+use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -25,6 +27,7 @@ use super::message::Message;
 use super::route::pin;
 use crate::identity::Identity;
 use crate::mount_ops::{SCRATCH, bind};
+use crate::namespaces::Namespaces;
 use crate::sys;
 
 /// Each rule has a proxy of every kind, because its server may start later, and Landlock's rules cannot grow.
@@ -38,16 +41,17 @@ const AFTER_A_CHANGE: Duration = Duration::from_millis(5);
 /// A listed path, as it is on the host when the sandbox starts.
 pub(crate) struct Listed {
     pub(crate) path: PathBuf,
-    /// `None` if no socket is there.
+    /// `None` if no socket is there, and one that comes can be covered then.
     pub(crate) kind: Option<Type>,
+    /// Whether the sandbox sees a layer or a folder of its own there. Its proxy then stays whatever the server does.
+    pub(crate) is_covered: bool,
 }
 
 /// What init makes for the relay.
 pub(crate) struct Proxies {
     /// For each rule, one of each of [`KINDS`].
     pub(crate) sockets: Vec<OwnedFd>,
-    pub(crate) user_namespace: OwnedFd,
-    pub(crate) mount_namespace: OwnedFd,
+    pub(crate) namespaces: Namespaces,
 }
 
 /// A process that mounts a proxy again when its server restarts: removing a socket removes the mounts on it.
@@ -59,7 +63,11 @@ pub(super) struct Mounter {
 impl Listed {
     pub(crate) fn find(path: &Path) -> Self {
         let path = real_path(path);
-        Self { kind: pin(&path).map(|_| kind_of(&path).unwrap_or(Type::STREAM)), path }
+        Self { kind: pin(&path).map(|_| kind_of(&path).unwrap_or(Type::STREAM)), path, is_covered: false }
+    }
+
+    pub(crate) fn cover(&mut self) {
+        (self.is_covered, self.kind) = (true, self.kind.or(Some(Type::STREAM)));
     }
 }
 
@@ -67,7 +75,7 @@ impl Proxies {
     /// Runs in init, while it may still mount.
     pub(crate) fn make(listed: &[Listed]) -> Result<Self> {
         let mut sockets = Vec::new();
-        for (index, Listed { path, kind }) in listed.iter().enumerate() {
+        for (index, Listed { path, kind, .. }) in listed.iter().enumerate() {
             for kind in KINDS {
                 sockets.push(listen(&file(index, kind), kind).context("making a proxy for a Unix socket")?);
             }
@@ -75,8 +83,7 @@ impl Proxies {
                 bind(&file(index, kind), path)?;
             }
         }
-        let namespace = |name| File::open(format!("/proc/self/ns/{name}")).map(OwnedFd::from);
-        Ok(Self { sockets, user_namespace: namespace("user")?, mount_namespace: namespace("mnt")? })
+        Ok(Self { sockets, namespaces: Namespaces::own()? })
     }
 
     /// The proxies of this many rules, inside the sandbox.
@@ -85,7 +92,7 @@ impl Proxies {
     }
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sockets.iter().chain([&self.user_namespace, &self.mount_namespace]).map(AsFd::as_fd)
+        self.sockets.iter().map(AsFd::as_fd).chain(self.namespaces.descriptors())
     }
 }
 
@@ -93,12 +100,14 @@ impl Mounter {
     /// Each socket that it covers is sent to `successors`, with its rule's index.
     pub(super) fn start(
         plan: &Plan,
+        listed: &[Listed],
         proxies: &Proxies,
         identity: &Identity,
         successors: Socket,
     ) -> Result<Self> {
         let (channel, mounters_end) = UnixStream::pair()?;
-        let mounter = || _ = keep_mounted(plan, proxies, identity, Client::from(mounters_end), &successors);
+        let mounter =
+            || _ = keep_mounted(plan, listed, proxies, identity, Client::from(mounters_end), &successors);
         #[allow(unsafe_code)]
         // SAFETY: the relay has one thread, as it builds its runtime only after this.
         let (pid, _) = unsafe { sys::fork_into(CloneFlags::empty(), None, mounter) }?;
@@ -117,28 +126,32 @@ impl Mounter {
 }
 
 /// Without symbolic links, whether or not the socket exists yet.
-pub(super) fn real_path(path: &Path) -> PathBuf {
+fn real_path(path: &Path) -> PathBuf {
     let by_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     path.canonicalize().ok().or_else(by_folder).unwrap_or_else(|| path.into())
 }
 
 fn keep_mounted(
     plan: &Plan,
+    listed: &[Listed],
     proxies: &Proxies,
     identity: &Identity,
     mut relay: Client,
     successors: &Socket,
 ) -> Result<()> {
-    let host_proc = File::open("/proc")?;
-    if !identity.from_root {
-        setns(&proxies.user_namespace, CloneFlags::CLONE_NEWUSER)?;
-    }
-    setns(&proxies.mount_namespace, CloneFlags::CLONE_NEWNS)?;
+    let (host_proc, host_root) = (File::open("/proc")?, Held::open("/")?);
+    proxies.namespaces.enter(identity)?;
     // The sandbox's `/proc` shows neither this process nor the numbers by which it knows the others.
     fchdir(host_proc)?;
     #[allow(unsafe_code)]
     // SAFETY: `proxies` is not used again, and the mounter never returns to the relay's code, which owns the rest.
-    unsafe { sys::close_all_but(&[relay.as_fd().as_raw_fd(), successors.as_raw_fd()]) }?;
+    unsafe {
+        sys::close_all_but(&[
+            relay.as_fd().as_raw_fd(),
+            successors.as_raw_fd(),
+            host_root.as_fd().as_raw_fd(),
+        ])
+    }?;
     let proxy_device = fs::metadata(SCRATCH)?.dev();
     // The wrapper has blocked every signal.
     let changes = SignalFd::with_flags(&SigSet::from(Signal::SIGIO), SfdFlags::SFD_NONBLOCK)?;
@@ -148,10 +161,23 @@ fn keep_mounted(
     // When to cut again at each path that was just covered: a `connect` may have been under way.
     let mut second_cuts = BTreeMap::new();
     let mut has_changed = false;
+    // The proxy of a covered path stays, but its server may turn out to be of another kind.
+    let covered = listed.iter().enumerate().filter(|(_, listed)| listed.is_covered);
+    let mut covered = Vec::from_iter(covered.map(|(index, listed)| (index, &listed.path, listed.kind)));
     loop {
+        for (index, path, mounted) in &mut covered {
+            let server = host_root.below(&path).ok();
+            let kind = server
+                .and_then(|server| kind_of(Path::new(&format!("self/fd/{}", server.as_fd().as_raw_fd()))));
+            if let Some(kind) = kind.filter(|kind| Some(*kind) != *mounted) {
+                let proxy = Held::open(file(*index, kind)).and_then(copy_alone);
+                let _ = proxy.and_then(|proxy| attach(proxy, Held::real(&path)?));
+                *mounted = Some(kind);
+            }
+        }
         // Before the look, so that no socket can appear unnoticed after it.
         let _watched: Vec<_> =
-            paths.iter().flat_map(|(_, path)| path.ancestors().skip(1)).filter_map(watch).collect();
+            paths.iter().flat_map(|(_, path)| path.ancestors().skip(1)).filter_map(sys::watch).collect();
         for (index, path) in &paths {
             let is_covered_anew = cover_successor(*index, path, proxy_device, successors).is_some();
             if is_covered_anew && plan.unix_guard == Guard::Masks {
@@ -164,7 +190,8 @@ fn keep_mounted(
         }
 
         let pause = if has_changed { AFTER_A_CHANGE } else { BETWEEN_LOOKS };
-        let timeout = if paths.is_empty() { PollTimeout::NONE } else { pause.try_into()? };
+        let timeout =
+            if paths.is_empty() && covered.is_empty() { PollTimeout::NONE } else { pause.try_into()? };
         let mut ready = [relay.as_fd(), changes.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut ready, timeout)?;
         let relay_has_ended = ready[0].any() == Some(true);
@@ -173,11 +200,6 @@ fn keep_mounted(
         }
         has_changed = changes.read_signal()?.is_some();
     }
-}
-
-fn watch(folder: &Path) -> Option<File> {
-    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder).ok()?;
-    sys::signal_next_change(&folder).ok().map(|()| folder)
 }
 
 /// Mounts a rule's proxy over its path, if the sandbox sees any other socket there.

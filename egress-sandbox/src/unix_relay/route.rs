@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use egress_system::held::Held;
 use parking_lot::Mutex;
 use socket2::{SockAddr, Socket};
 use tokio::io::Interest;
@@ -22,6 +23,8 @@ pub(super) struct Route {
     pub(super) path: PathBuf,
     /// Whether the command could put another server's socket at `path`. Then only `pinned` is connected to.
     pub(super) is_within_reach: bool,
+    /// Whether the command sees something else than the real folder, and so cannot. A new socket is then followed.
+    pub(super) is_covered: bool,
     pub(super) pinned: Mutex<Option<File>>,
     pub(super) daemon: PathBuf,
     pub(super) ended: CancellationToken,
@@ -33,7 +36,12 @@ impl Route {
         if !self.is_within_reach {
             return socket.connect(&SockAddr::unix(&self.path)?);
         }
-        let pinned = self.pinned.lock();
+        let mut pinned = self.pinned.lock();
+        let has_gone =
+            pinned.as_ref().is_none_or(|server| server.metadata().is_ok_and(|found| found.nlink() == 0));
+        if self.is_covered && has_gone {
+            *pinned = pin(&Held::real(&self.path)?.path());
+        }
         let server = pinned.as_ref().ok_or(io::ErrorKind::ConnectionRefused)?;
         socket.connect(&SockAddr::unix(format!("/proc/self/fd/{}", server.as_raw_fd()))?)
     }

@@ -72,6 +72,10 @@ impl Sandbox {
         Self(self.0.env(name, value))
     }
 
+    pub fn in_folder(self, folder: &str) -> Self {
+        Self(self.0.with(|command| command.current_dir(folder)))
+    }
+
     pub fn command(self, program: &str) -> Cmd {
         self.0.args(["--", program])
     }

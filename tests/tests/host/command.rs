@@ -75,11 +75,11 @@ fn under_sudo_the_command_is_the_invoking_users() {
     let lab = Lab::new();
     let _docs = lab.site("docs.example");
     for network in Network::BOTH {
-        let script = format!("id -u; id -G; echo $HOME $USER; curl -sSo ~/{network} https://docs.example");
+        let script = format!("id -u; id -G; echo $HOME $USER; curl -sSo {network} https://docs.example");
         let wrapper = format!("egress-run --network {network} --allow docs.example -- sh -c");
         let run = lab.command("sudo").args(wrapper.split(' ')).arg(script).user(ALICE).output();
         run.assert_success().assert_stdout("4001\n4001 4100\n/home/alice alice\n");
-        let file = fs::metadata(format!("/home/alice/{network}")).unwrap();
+        let file = fs::metadata(format!("/tmp/{network}")).unwrap();
         assert_eq!((file.uid(), file.gid()), (ALICE.uid, ALICE.uid));
     }
 }

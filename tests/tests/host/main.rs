@@ -12,6 +12,7 @@ mod crashes;
 mod damage;
 mod debug_log;
 mod doctor;
+mod files;
 mod first_day;
 mod flag_changes;
 mod git;

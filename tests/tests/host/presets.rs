@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use egress_tests::{Lab, Record, Request, Response, Terminal};
 use serde_json::json;
 
-const CLAUDE: &str = "/srv/agents/node_modules/@anthropic-ai/claude-code-linux-x64/claude";
-const CODEX: &str = "/srv/agents/node_modules/@openai/codex/bin/codex.js";
+pub(crate) const CLAUDE: &str = "/srv/agents/node_modules/@anthropic-ai/claude-code-linux-x64/claude";
+pub(crate) const CODEX: &str = "/srv/agents/node_modules/@openai/codex/bin/codex.js";
 
 /// A lab in which alice has been through both clients' first start.
 fn lab_with_agents() -> Lab {

@@ -15,10 +15,12 @@ fn wait_for_proxy(probe: &mut Probe, path: &str) {
 #[test]
 fn a_client_that_reconnects_to_a_restarted_server_is_cut_when_the_rule_goes() {
     let mut reached = Vec::new();
-    for path in ["/run/broker/broker.sock", "/tmp/broker.sock"] {
+    for (path, write) in
+        [("/run/broker/broker.sock", ""), ("/tmp/broker.sock", ""), ("/tmp/broker.sock", "/tmp")]
+    {
         let lab = Lab::new();
         let _first = lab.host.unix_echo(path);
-        lab.policy(&format!("allow: [{{unix: {path}}}]"));
+        lab.policy(&format!("allow: [{{unix: {path}}}]\nfiles: {{write: [{write}]}}"));
         let _daemon = lab.daemon_with(|daemon| daemon.env("EGRESS_UNIX_GUARD", "masks"));
         let mut probe = lab.sandbox().agent("bot").probe();
         probe.ok(&format!("unix('{path}')"));
@@ -36,9 +38,16 @@ fn a_client_that_reconnects_to_a_restarted_server_is_cut_when_the_rule_goes() {
 }
 
 #[test]
-fn a_server_that_starts_late_or_restarts_in_a_writable_folder_is_relayed() {
-    let (lab, path) = (Lab::new(), "/tmp/broker.sock");
-    lab.policy(&format!("allow: [{{unix: {path}}}]"));
+fn a_server_that_starts_late_or_restarts_is_relayed() {
+    // Behind a layer, and in a folder that is really written.
+    for (path, write) in [("/tmp/broker.sock", ""), ("/run/broker.sock", ""), ("/tmp/broker.sock", "/tmp")] {
+        assert_is_relayed(path, write);
+    }
+}
+
+fn assert_is_relayed(path: &str, write: &str) {
+    let lab = Lab::new();
+    lab.policy(&format!("allow: [{{unix: {path}}}]\nfiles: {{write: [{write}]}}"));
     let _daemon = lab.daemon_with(|daemon| daemon.env("EGRESS_UNIX_GUARD", "masks"));
     let mut probes =
         [lab.sandbox(), lab.sandbox_of(ALICE), lab.sandbox_of(ROOT)].map(|sandbox| sandbox.probe());
@@ -60,7 +69,7 @@ fn a_connection_that_is_made_before_the_proxy_is_back_is_ended_and_no_other_is()
     for (name, kind) in [("/tmp/early/broker", 1), ("broker", 2)] {
         let lab = Lab::new();
         let _other = lab.host.unix_echo("/run/broker");
-        lab.policy("allow: [{unix: /tmp/run/broker}, {unix: /run/broker}]");
+        lab.policy("allow: [{unix: /tmp/run/broker}, {unix: /run/broker}]\nfiles: {write: [/tmp]}");
         let _daemon = lab.daemon_with(|daemon| daemon.env("EGRESS_UNIX_GUARD", "masks"));
         let mut probes = [lab.sandbox(), lab.sandbox_of(ALICE)].map(|sandbox| sandbox.probe());
 
@@ -92,7 +101,7 @@ fn a_masked_socket_that_is_put_in_the_place_of_a_listed_one_is_not_followed() {
     let lab = Lab::new();
     let _listed = lab.host.unix_echo("/tmp/broker.sock");
     let masked = lab.host.unix_echo("/run/other.sock");
-    lab.policy("allow: [{unix: /tmp/broker.sock}, {unix: /tmp/late.sock}]");
+    lab.policy("allow: [{unix: /tmp/broker.sock}, {unix: /tmp/late.sock}]\nfiles: {write: [/tmp]}");
     let _daemon = lab.daemon_with(|daemon| daemon.env("EGRESS_UNIX_GUARD", "masks"));
     let mut probe = lab.sandbox().probe();
     fs::remove_file("/tmp/broker.sock").unwrap();
@@ -114,7 +123,6 @@ fn a_datagram_server_that_opens_its_socket_to_others_after_binding_is_relayed() 
     server.ok("os.umask(0o077); d = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); d.bind('/tmp/log')");
     probe.refused("socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).connect('/tmp/log')");
     server.ok("os.chmod('/tmp/log', 0o666)");
-    wait_for_proxy(&mut probe, "/tmp/log");
-    probe.expect("socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'line', '/tmp/log')", "4");
+    probe.eventually("socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'line', '/tmp/log')", "4");
     server.expect("d.recv(9)", "b'line'");
 }

@@ -51,7 +51,7 @@ fn the_command_has_no_privilege_and_no_hold_on_what_confines_it() {
     for path in ["/home/alice/project", policy] {
         chown(path, Some(ALICE.uid), Some(ALICE.uid)).unwrap();
     }
-    for mut probe in lab.probes(|sandbox| sandbox.policy(policy)) {
+    for mut probe in lab.probes(|sandbox| sandbox.policy(policy).options("--write /home/alice")) {
         assert_confined(&lab, &mut probe, ALICE);
         assert_cannot_change(&mut probe, policy);
         probe.ok("open('/home/alice/project/work', 'w').close()");
@@ -61,7 +61,7 @@ fn the_command_has_no_privilege_and_no_hold_on_what_confines_it() {
 }
 
 #[test]
-fn a_command_that_runs_as_root_is_as_confined_and_draws_a_warning() {
+fn a_command_that_runs_as_root_is_as_confined() {
     let lab = Lab::new();
     let policy = lab.policy("");
     let mut probe = lab.sandbox_of(ROOT).policy(policy).network(Network::Host).probe();
@@ -75,7 +75,7 @@ fn a_command_that_runs_as_root_is_as_confined_and_draws_a_warning() {
     probe.ok(&format!(
         "assert 'audit' not in sh('unshare -Urm sh -c \"umount {STATE_DIR}; ls {STATE_DIR}\"')"
     ));
-    probe.finish().assert_success().assert_stderr_has("--user");
+    probe.finish().assert_success().assert_never_says("warning");
 
     let mut unconfined = Probe::start(lab.command("python3"));
     SOCKET_KINDS[1..].iter().for_each(|kind| _ = unconfined.ok(&format!("socket.socket({kind}).close()")));

@@ -6,6 +6,7 @@ mod addresses;
 mod budgets;
 mod confinement;
 mod crashes;
+mod files;
 mod gateway;
 mod lab;
 mod listen_users;

@@ -106,7 +106,7 @@ fn a_server_that_restarts_is_followed_but_another_put_in_its_place_is_not() {
     let lab = Lab::new();
     let _first = [BROKER, "/home/alice/own/tool.sock"].map(|path| lab.host.unix_echo(path));
     let other = lab.host.unix_echo("/home/alice/other/tool.sock");
-    lab.policy("allow: [{unix: /run/broker.sock}, {unix: /home/alice/own/tool.sock}]");
+    lab.policy("allow: [{unix: /run/broker.sock}, {unix: /home/alice/own/tool.sock}]\nfiles: {write: [~/]}");
     let _daemon = lab.daemon();
     let mut probes = [lab.sandbox(), lab.sandbox_of(ALICE)].map(|sandbox| sandbox.agent("bot").probe());
 

@@ -48,8 +48,12 @@ pub(super) enum Command {
     Mcp(mcp::Args),
     /// List what this sandbox was just refused, and what would allow it
     #[command(after_help = "Example, inside a sandbox:
-  curl https://paste.example || egress why")]
-    Why,
+  curl https://paste.example || egress why
+  touch /opt/notes || egress why /opt/notes")]
+    Why {
+        /// Say what the sandbox may do with this file or folder instead, and exit 1 if a write would not reach it
+        path: Option<PathBuf>,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -70,7 +74,8 @@ impl Command {
             Self::Tools(Tools::Lint(args)) => args.run(common),
             Self::Gate => gate::run(),
             Self::Mcp(args) => args.run(),
-            Self::Why => why::run(common),
+            Self::Why { path: None } => why::run(common),
+            Self::Why { path: Some(path) } => why::file(&path, common),
         }
     }
 }

@@ -1,11 +1,17 @@
 //! `egress why`: what this sandbox was just refused, for the agent or its user.
 
 use std::io::{self, Write};
+use std::path::Path;
 
+use anyhow::Context;
+use egress_audit::inert;
+use egress_files::Places;
 use egress_gateway::inside::Request;
 use egress_policy::Reason;
 use egress_proto::RecentDenial;
+use egress_proto::paths::LAYOUT_INSIDE;
 use egress_proto::wording::Explained;
+use serde_json::json;
 
 use super::link::Link;
 use super::{Answer, Common};
@@ -26,5 +32,34 @@ pub(super) fn run(common: &Common) -> anyhow::Result<Answer> {
     if denials.is_empty() && !common.json {
         writeln!(out, "nothing has been refused in this sandbox")?;
     }
+    // The kernel tells nobody of a write that it refuses, so all that can be said is where one would work.
+    if let Some(places) =
+        places().ok().filter(|places| !common.json && !places.at(Path::new("/")).is_written())
+    {
+        let written = Vec::from_iter(places.written().map(|path| path.display().to_string())).join(", ");
+        eprintln!(
+            "writes reach only {}; for a write that failed, `egress why PATH` gives the cause and the flag, such as --write",
+            inert(&written)
+        );
+    }
     Ok(Answer::Yes)
+}
+
+pub(super) fn file(path: &Path, common: &Common) -> anyhow::Result<Answer> {
+    let places = places()
+        .context("`egress why` works only inside a sandbox; out here, use `egress explain file:PATH`")?;
+    let (real, place) = places.judge(&std::path::absolute(path)?);
+    // The link at a git configuration leads to the sandbox's copy.
+    let named = std::path::absolute(path)?;
+    let (real, place) = places.0.get(&named).map_or((real, place), |place| (named, *place));
+    let line = match common.json {
+        true => json!({"path": real.to_string_lossy(), "access": place.access, "cause": place.cause, "flag": place.flag()}).to_string(),
+        false => inert(&format!("{} is {}", real.display(), place.explain(&real))).into_owned(),
+    };
+    writeln!(io::stdout(), "{line}")?;
+    Ok(if place.is_written() { Answer::Yes } else { Answer::No })
+}
+
+fn places() -> anyhow::Result<Places> {
+    Ok(serde_json::from_slice(&std::fs::read(LAYOUT_INSIDE)?)?)
 }

@@ -114,7 +114,16 @@ fn describe(agent: &Agent, out: &mut Out) -> anyhow::Result<()> {
     } else if allow > 0 {
         lines.push("  unscanned: every rule, so an allowed host can be sent anything".into());
     }
-    let item = json!({"kind": "agent", "agent": name, "policy": agent.hash(), "mode": mode, "network": network,
+    let (files, hints) =
+        (agent.files(), Vec::from_iter(agent.store_hints().into_iter().map(|hint| hint.text)));
+    if files.writes_everywhere() {
+        lines.push("  files: not confined, so it can write what later runs outside the sandbox".into());
+    }
+    for (key, paths) in [("write", &files.write), ("read", &files.read), ("hide", &files.hide)] {
+        lines.extend(paths.iter().map(|path| format!("  files: {key} {}", path.display())));
+    }
+    lines.extend(hints.iter().map(|hint| format!("  note: {hint}")));
+    let item = json!({"kind": "agent", "files": files, "notes": hints, "agent": name, "policy": agent.hash(), "mode": mode, "network": network,
         "allow": allow, "deny": deny, "unscanned": unscanned});
     out.item(&item, &lines)
 }

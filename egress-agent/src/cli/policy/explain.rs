@@ -16,7 +16,7 @@ use crate::cli::daemon;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// name, name:port, address:port, either with /udp, a URL, unix:/path or tool:NAME
+    /// name, name:port, address:port, either with /udp, a URL, unix:/path, tool:NAME or file:PATH
     target: String,
     /// The policy [default: what the daemon has in force, else /etc/egress/policy.yaml; none with --allow alone]
     #[arg(long, value_name = "FILE")]
@@ -64,6 +64,14 @@ impl Args {
         let agent = self.agent(state_dir)?;
         let (target, verdict) = match self.target.split_once(':') {
             Some(("unix", path)) => (self.target.clone(), Verdict::of_socket(&agent, Path::new(path))),
+            Some(("file", path)) if !path.bytes().all(|byte| byte.is_ascii_digit()) => {
+                return super::explain_file::run(
+                    &agent,
+                    path.strip_prefix("//").unwrap_or(path),
+                    state_dir,
+                    out,
+                );
+            }
             Some(("tool", tool)) => (self.target.clone(), Verdict::of_tool(&agent, tool)),
             _ => {
                 let mut place: Destination = self.target.parse()?;

@@ -4,6 +4,7 @@
 mod check;
 mod diff;
 mod explain;
+mod explain_file;
 mod learn;
 mod log;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::UNIX_EPOCH;
 
 use egress_audit::inert;
-use egress_policy::{PRESETS, Preset};
+use egress_policy::{PRESETS, Preset, STORES};
 use serde::Serialize;
 
 use super::{Answer, Common};
@@ -32,6 +33,7 @@ pub(super) enum Command {
         after_help = "Exits 0 if a rule allows it and 1 if none does. Nothing is looked up or sent.\n\n\
         Examples:\n  egress explain --agent triage github.com:22\n  \
         egress explain --policy policy.yaml db.corp.example:5432 --ip 10.20.0.7\n  \
+        egress explain file:~/.aws/credentials\n  \
         egress explain --method POST https://api.github.com/repos/acme/support/issues"
     )]
     Explain(explain::Args),
@@ -44,7 +46,7 @@ pub(super) enum Command {
     #[command(after_help = "Examples:\n  sudo egress-run --agent triage --observe -- python3 triage.py\n  \
         sudo egress learn --agent triage > policy.yaml\n  sudo egress learn --policy policy.yaml > new.yaml")]
     Learn(learn::Args),
-    /// Print the presets and their rules
+    /// Print the presets and their rules, and the credential stores that are hidden
     #[command(after_help = "Examples:\n  egress presets\n  egress presets claude-code")]
     Presets {
         /// Only this preset
@@ -108,7 +110,19 @@ fn presets(name: Option<&str>, out: &mut Out) -> anyhow::Result<Answer> {
                 .map(|host| format!("  quiet {host} (tried at start-up; no alert in the first minute)")),
         );
         lines.extend(preset.deny.iter().map(|rule| format!("  deny  {rule} (telemetry; no alert)")));
+        for store in preset.shows {
+            let condition =
+                if preset.log_in == Some(store) { " (while it holds only an API key)" } else { "" };
+            lines.push(format!("  shows ~/{store}{condition}"));
+        }
         out.item(preset, &lines)?;
+    }
+    // As JSON, each line is a preset.
+    if name.is_none() && !out.json {
+        out.text("hidden in the home folder, unless a preset or `read` shows it:")?;
+        STORES
+            .iter()
+            .try_for_each(|stores| out.text(format!("  {}: {}", stores.about, stores.paths.join(" "))))?;
     }
     Ok(Answer::Yes)
 }

@@ -178,7 +178,11 @@ fn without_a_payload_rule_clients_keep_their_own_roots_and_root_its_store() {
     let nested = "bwrap --bind / / --tmpfs /sys sh -c 'cat $SSL_CERT_FILE $DENO_CERT && curl -sS https://api.example/'";
     lab.sandbox().sh(nested).output().assert_success().assert_stdout_has("hello from api.example");
 
-    lab.sandbox_of(ROOT).sh("cp /srv/own/own.crt /etc/ssl/certs").output().assert_success();
+    lab.sandbox_of(ROOT)
+        .options("--write /etc/ssl/certs")
+        .sh("cp /srv/own/own.crt /etc/ssl/certs")
+        .output()
+        .assert_success();
     assert!(fs::exists("/etc/ssl/certs/own.crt").unwrap());
 
     // On a host with no roots, a runtime's own are all that there is.

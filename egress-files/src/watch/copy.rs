@@ -1,0 +1,154 @@
+//! Keeps a sandbox's copy of a git configuration and the real one in step. Everything goes in, and only tracking and
+//! remotes come out.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use egress_proto::wording::for_a_shell;
+use egress_system::held::Held;
+
+use super::Appeared;
+use crate::git::{self, Config, MAX_CONFIG, Name};
+
+const MAX_NAMED: usize = 10;
+
+pub(super) struct ConfigCopy {
+    path: PathBuf,
+    copy: Side,
+    real: Side,
+    dropped: BTreeSet<Name>,
+    /// The remotes that were given an address.
+    remotes: BTreeSet<Name>,
+    failure: Option<String>,
+}
+
+struct Side {
+    folder: Held,
+    name: PathBuf,
+    /// As it was after the last exchange.
+    text: String,
+}
+
+impl ConfigCopy {
+    pub(super) fn new(real: &Path, text: &str, copy: Held) -> Option<Self> {
+        Some(Self {
+            path: real.into(),
+            copy: Side { folder: copy, name: "config".into(), text: text.into() },
+            real: Side {
+                folder: Held::real(real.parent()?).ok()?,
+                name: real.file_name()?.into(),
+                text: text.into(),
+            },
+            dropped: BTreeSet::new(),
+            remotes: BTreeSet::new(),
+            failure: None,
+        })
+    }
+
+    /// On the `last` call it does not wait for a lock, which the command may have left behind.
+    pub(super) fn exchange(&mut self, last: bool) -> Option<Appeared> {
+        let is_unchanged = |side: &Side| side.read().is_ok_and(|text| text == side.text);
+        if is_unchanged(&self.copy) && is_unchanged(&self.real) {
+            return None;
+        }
+        let locks = [&self.copy, &self.real].map(Side::lock);
+        let merged = (last || locks.iter().all(Option::is_some)).then(|| self.merge());
+        locks.into_iter().flatten().for_each(|lock| drop(fs::remove_file(lock)));
+        self.failure = merged.as_ref().and_then(|merged| merged.as_ref().err()).map(ToString::to_string);
+        let gained = merged?.ok().filter(|gained| !gained.is_empty())?;
+        let advice =
+            format!("it has gained {} during the run; if that was not you, remove it", listed(&gained));
+        Some(Appeared { path: self.path.clone(), advice })
+    }
+
+    pub(super) fn summary(&self) -> Vec<String> {
+        let (path, mut lines) = (self.path.display(), Vec::new());
+        if !self.remotes.is_empty() {
+            lines.push(format!("{path} has a new {}; look at that before you push", listed(&self.remotes)));
+        }
+        if !self.dropped.is_empty() {
+            let flag = for_a_shell(&self.path.to_string_lossy());
+            lines.push(format!(
+                "{path} did not get {}; allow that with --write {flag}",
+                listed(&self.dropped)
+            ));
+        }
+        lines.extend(
+            self.failure
+                .iter()
+                .map(|error| format!("{path} did not get the command's last changes: {error}")),
+        );
+        lines
+    }
+
+    /// Returns the settings that the real file has gained by itself, and that may run something. A mount goes when
+    /// its file is replaced from outside, and the command may have got in before the next.
+    fn merge(&mut self) -> io::Result<BTreeSet<Name>> {
+        let parse = |text: &str| {
+            Config::parse(text).ok_or(io::Error::new(ErrorKind::InvalidData, "git could not read it"))
+        };
+        let (mut copy, mut real) = (parse(&self.copy.read()?)?, parse(&self.real.read()?)?);
+        let (from_inside, from_outside) =
+            (copy.changes_from(&parse(&self.copy.text)?), real.changes_from(&parse(&self.real.text)?));
+        let mut gained = BTreeSet::new();
+        for (name, values) in &from_outside {
+            copy.set(name, values);
+            gained.extend(
+                values.iter().any(|value| !git::is_harmless(name, value.as_deref())).then(|| name.clone()),
+            );
+        }
+        for (name, values) in
+            from_inside.iter().filter(|(name, _)| from_outside.iter().all(|(other, _)| other != name))
+        {
+            // A setting that has been removed is judged by its name.
+            let is_kept = git::is_kept(name, Some("any"))
+                && values.iter().all(|value| git::is_kept(name, value.as_deref()));
+            if is_kept {
+                real.set(name, values);
+            }
+            let noted = if is_kept { &mut self.remotes } else { &mut self.dropped };
+            if !values.is_empty() && (!is_kept || name.key.ends_with("url")) && noted.len() <= MAX_NAMED {
+                noted.insert(name.clone());
+            }
+        }
+        self.real.write(real.to_string())?;
+        self.copy.write(copy.to_string())?;
+        Ok(gained)
+    }
+}
+
+impl Side {
+    fn read(&self) -> io::Result<String> {
+        self.folder.below(&self.name)?.text(MAX_CONFIG)
+    }
+
+    /// In place, as a rename would take the mount off it in every sandbox.
+    fn write(&mut self, text: String) -> io::Result<()> {
+        if text.len() as u64 > MAX_CONFIG {
+            return Err(ErrorKind::FileTooLarge.into());
+        } else if self.read()? != text {
+            let file = self.folder.below(&self.name)?.file(File::options().write(true))?;
+            file.write_all_at(text.as_bytes(), 0).and_then(|()| file.set_len(text.len() as u64))?;
+        }
+        self.text = text;
+        Ok(())
+    }
+
+    /// Takes git's own lock, and returns the file to remove afterwards.
+    fn lock(&self) -> Option<PathBuf> {
+        let lock = self.folder.path().join(&self.name).with_added_extension("lock");
+        File::create_new(&lock).ok().map(|_| lock)
+    }
+}
+
+fn listed(names: &BTreeSet<Name>) -> String {
+    let shown = names
+        .iter()
+        .take(MAX_NAMED)
+        .map(ToString::to_string)
+        .chain((names.len() > MAX_NAMED).then(|| "more".into()));
+    Vec::from_iter(shown).join(", ")
+}
