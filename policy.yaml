@@ -12,6 +12,9 @@ agents:
     network: isolated           # or host: the caller's own network
     # listen: [8080]            # ports that accept connections from the host; or auto
 
+    # It writes only its working folder and /tmp, and sees no credentials.
+    # files: {write: [~/notes], read: [~/.kube/config], hide: [.env]}
+
     # Nothing else leaves, not even a DNS query.
     allow:
       - example.com             # a name: port 443, with the TLS server name checked

@@ -85,7 +85,7 @@ fn converse(helper: &'static Helper, client: &Client) -> Result<()> {
     let Some(pass) = helper.gate.enter() else { return Ok(()) };
     let Some((request, _)) = client.receive(TIMEOUT)? else { return Ok(()) };
     match request {
-        Request::Start(start) => start::start(helper, client, start),
+        Request::Start(start) => start::start(helper, client, *start),
         Request::Resume { session } => {
             let is_its_own =
                 helper.sandboxes.get(&session).is_none_or(|sandbox| sandbox.spec.wrapper == client.pid);

@@ -25,7 +25,7 @@ pub const READY: &str = "ready\n";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Start(Start),
+    Start(Box<Start>),
     /// Comes with the folder, opened.
     Layer(Layer),
     /// The folders that the command can really write. It has no answer.
@@ -121,7 +121,7 @@ pub enum Reply {
     /// Whether the sandbox's processes are paused.
     Paused(bool),
     Status(Status),
-    Rules(RuleSources),
+    Rules(Box<RuleSources>),
     Unaccepted(Unaccepted),
     /// The request was carried out; the lines say what came of it.
     Done(Vec<String>),

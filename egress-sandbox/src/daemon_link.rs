@@ -39,7 +39,7 @@ enum State {
 impl DaemonLink {
     pub(crate) fn start(instance: &Instance, mut start: Start) -> Result<(Self, Plan)> {
         let may_start_one = start.policy.is_some() || start.overrides.is_some();
-        let (request, socket) = (Request::Start(start.clone()), instance.control_socket());
+        let (request, socket) = (Request::Start(start.clone().into()), instance.control_socket());
         let (mut started, deadline) = (None, Instant::now() + PATIENCE);
         loop {
             let answer = Client::connect(&socket).and_then(|mut client| Ok((client.ask(&request)?, client)));

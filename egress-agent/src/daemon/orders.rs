@@ -94,7 +94,9 @@ fn operate(daemon: &'static Daemon, request: Request, caller: &Actor, by: Actor)
     let done = match request {
         Request::Status => return Reply::Status(daemon.status(caller)),
         Request::Rules { agent } => {
-            return daemon.rule_sources(agent, caller).map_or_else(failure, Reply::Rules);
+            return daemon
+                .rule_sources(agent, caller)
+                .map_or_else(failure, |rules| Reply::Rules(rules.into()));
         }
         Request::Forget { agent, why } => daemon.forget(&agent, by, why),
         Request::Freeze { agent, why } => daemon.freeze(&agent, by, why),

@@ -174,6 +174,13 @@ impl LabBuilder {
         self.share(cache.join("egress").join(name), Path::new("/srv").join(name))
     }
 
+    /// Shows the real machine's Rust toolchain at `/srv/rust`.
+    pub fn share_rust(self) -> Self {
+        let printed =
+            std::process::Command::new("rustc").args(["--print", "sysroot"]).output().expect("run rustc");
+        self.share(String::from_utf8_lossy(&printed.stdout).trim(), "/srv/rust")
+    }
+
     pub fn build(mut self) -> Lab {
         assert!(nix::unistd::geteuid().is_root(), "the lab makes namespaces, so it must run as root");
         self.shared.push((product_folder(), BIN_DIR.into()));

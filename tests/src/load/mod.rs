@@ -15,7 +15,7 @@ pub use options::Options;
 pub use origin::{BULK_BYTES, IDENTITY_FILE, ORIGIN, ORIGIN_IP, origin};
 pub use process::Process;
 
-use crate::{Cmd, Lab, POLICY_FILE, Running, wait_until};
+use crate::{Cmd, Lab, LabBuilder, POLICY_FILE, Running, wait_until};
 
 /// Where `scripts/install bench` has unpacked the peers, as the lab shows it.
 pub const PEERS: &str = "/srv/peers";
@@ -26,10 +26,18 @@ pub const DATA_CLASSES: &str = r"data_classes: {email: {kind: email}, phone: {ki
 
 /// A lab with the peers and [`LOAD`], whose state directory is on disk.
 pub fn lab() -> Lab {
+    lab_with(|lab| lab)
+}
+
+pub fn lab_with(change: impl FnOnce(LabBuilder) -> LabBuilder) -> Lab {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("read the limit on descriptors");
     setrlimit(Resource::RLIMIT_NOFILE, most, most).expect("raise the soft limit on descriptors");
-    let lab =
-        Lab::builder().without_tap().on_disk().share_cached("peers").share(own_folder(), "/srv/load").build();
+    let lab = change(Lab::builder())
+        .without_tap()
+        .on_disk()
+        .share_cached("peers")
+        .share(own_folder(), "/srv/load")
+        .build();
     // Or else ports in TIME_WAIT, left by one round, would slow the next.
     for net in [&lab.host, &lab.internet] {
         net.enter(|| std::fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0"))

@@ -121,6 +121,28 @@ fn a_restart_keeps_the_listeners_and_the_flows_of_a_daemon_that_has_no_privilege
 }
 
 #[test]
+fn a_unit_writes_its_own_folders_and_keeps_its_layer_over_a_restart() {
+    let machine = Machine::serving("nesting: true");
+    machine.run("install -d -o alice /home/alice /home/alice/.ssh; mkdir -p -m 777 /home/alice/.of-root; echo secret >/home/alice/.ssh/key");
+    let mut probe = machine.probe_in_unit("--property StateDirectory=agent --property RestrictSUIDSGID=yes");
+    probe.expect(
+        "sh('echo x | tee /var/lib/agent/kept ~/.held ~/.of-root/held; ls ~/.ssh 2>/dev/null; true')",
+        "x",
+    );
+    machine.run("systemctl restart egress-agent");
+    machine
+        .as_alice(&format!("{WRAPPER} cp /home/alice/.held /home/alice/.copy"))
+        .output()
+        .assert_success()
+        .assert_never_says("warning");
+    probe.expect("sh('cat ~/.copy')", "x");
+    probe.finish().assert_success().assert_never_says("warning");
+    machine
+        .run("test -e /var/lib/agent/kept -a ! -e /home/alice/.held; egress files ls")
+        .assert_stdout_has(".of-root/held");
+}
+
+#[test]
 fn systemd_replaces_a_killed_daemon_unaided() {
     let machine = Machine::serving("allow: [docs.example:7]");
     let probe = machine.probe_in_unit("");

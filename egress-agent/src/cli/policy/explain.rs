@@ -129,7 +129,7 @@ impl Args {
         let RuleSources { agent, policy, overrides, grants } =
             match daemon::try_ask(&Instance { state_dir: state_dir.into() }, &request)? {
                 None => return Ok(None),
-                Some(Reply::Rules(sources)) => sources,
+                Some(Reply::Rules(sources)) => *sources,
                 Some(Reply::Refused(why) | Reply::Failed(why)) => {
                     bail!("{why}; or name a file with --policy")
                 }

@@ -2,6 +2,7 @@
 //! and recording. Prints a Markdown table of medians, and exits 1 if a goal is missed.
 
 mod direct;
+mod files;
 mod gate;
 mod gateway;
 mod libraries;
@@ -30,6 +31,7 @@ const PARTS: &[(&str, Part)] = &[
     ("payload", gateway::payload),
     ("lookup", lookup::run),
     ("start", start::run),
+    ("files", files::run),
     ("memory", memory::run),
     ("gate", gate::run),
     ("scanner", libraries::scanner),

@@ -1,6 +1,5 @@
 //! Real clients at work, with no `files` key. Nothing that they write is worth a line at the end.
 
-use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -111,6 +110,19 @@ fn claude_code_and_codex_commit_their_work_and_keep_their_state() {
 }
 
 #[test]
+fn codex_writes_from_its_own_sandbox_under_nesting() {
+    let (lab, has_asked) = (furnish(Lab::builder().share_cached("agents").build()), AtomicBool::new(false));
+    let _model = lab.site_with("api.openai.com", move |request| openai(request, &has_asked));
+    outside(&lab, "git init -q; mkdir .vscode; touch .envrc");
+    let nesting =
+        lab.sandbox().policy(lab.policy("nesting: true\nallow: [{preset: codex}]")).in_folder(PROJECT);
+    let script =
+        format!("CODEX_API_KEY=none {CODEX} exec --sandbox workspace-write --model gpt-5 work </dev/null");
+    assert_works_quietly(&lab, nesting, &script, "finished");
+    assert_eq!(real("made"), "done\n");
+}
+
+#[test]
 fn npm_pip_and_uv_install_and_use_their_caches() {
     let lab = furnish(Lab::builder().share_cached("clients").build());
     outside(&lab, include_str!("packages.sh"));
@@ -140,8 +152,7 @@ fn npm_pip_and_uv_install_and_use_their_caches() {
 
 #[test]
 fn cargo_fetches_a_dependency_and_builds() {
-    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
-    let lab = furnish(Lab::builder().share(String::from_utf8(sysroot).unwrap().trim(), "/srv/rust").build());
+    let lab = furnish(Lab::builder().share_rust().build());
     let path = "export PATH=/srv/rust/bin:$PATH";
     outside(
         &lab,
