@@ -5,9 +5,9 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use egress_system::clock::changed_at;
+use egress_system::clock::{born_at, changed_at};
 use egress_system::held::Held;
-use serde::Serialize;
+use nix::unistd::Uid;
 
 /// The mode of an empty file that a sandbox has made in its layer only to mount on.
 pub const MOUNT_POINT_MODE: u32 = 0o1600;
@@ -23,10 +23,10 @@ const ROUTINE: [&str; 41] = [
     ".viminfo", ".wget-hsts", ".yarn/", ".zsh_history", "go/pkg/",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     NewFolder,
+    FolderMode,
     Added,
     Changed,
     /// The layer has a copy that is the same as the real file, and would hide later edits of that.
@@ -44,8 +44,10 @@ pub struct Change {
     pub effect: Effect,
     /// When the sandbox made it.
     pub time: i64,
-    /// Whether the real file has changed since then. The sandbox does not see that.
-    pub hides_an_edit: bool,
+    /// When the layer took the place of the real file.
+    since: i64,
+    /// The last change to the real file that this would replace or remove, or to anything in it.
+    pub real_time: Option<i64>,
 }
 
 pub struct Changes<'a> {
@@ -66,6 +68,19 @@ pub fn is_routine(folder: &Path, path: &Path) -> bool {
     paths.iter().any(|path| ROUTINE.iter().any(|start| path.starts_with(start)))
 }
 
+impl Change {
+    /// Whether the real file has changed since the layer took its place. The sandbox does not see that.
+    pub fn hides_an_edit(&self) -> bool {
+        self.real_time.is_some_and(|time| time > self.since)
+    }
+
+    fn new(path: PathBuf, effect: Effect, own: &Metadata, real: Option<&Held>) -> Self {
+        let real_time =
+            real.filter(|_| !matches!(effect, Effect::Moved(_) | Effect::FolderMode)).map(last_change);
+        Self { path, effect, time: changed_at(own), since: born_at(own), real_time }
+    }
+}
+
 impl Changes<'_> {
     /// A folder comes before what is in it.
     pub fn list(&self) -> io::Result<Vec<Change>> {
@@ -76,46 +91,60 @@ impl Changes<'_> {
 
     /// Makes the real folder as the layer has it, at one path. It follows no link on either side.
     pub fn apply(&self, Change { path, effect, .. }: &Change) -> io::Result<()> {
-        for folder in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
-            if *effect != Effect::Removed
-                && self.real.below(folder).is_err_and(|error| error.kind() == ErrorKind::NotFound)
-            {
-                self.apply(&Change {
-                    path: folder.into(),
-                    effect: Effect::NewFolder,
-                    time: 0,
-                    hides_an_edit: false,
-                })?;
-            }
+        self.apply_at(path, path, effect)
+    }
+
+    /// Like [`Changes::apply`], for what the layer has at `path`, but at `place` in the real folder.
+    pub fn apply_at(&self, path: &Path, place: &Path, effect: &Effect) -> io::Result<()> {
+        let is_missing =
+            |path: &Path| self.real.below(path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        if *effect == Effect::Removed && is_missing(place)
+            || *effect == Effect::Unchanged && !is_missing(place)
+        {
+            return Ok(());
+        } else if let Some(parents) =
+            path.parent().zip(place.parent()).filter(|(_, parent)| is_missing(parent))
+        {
+            self.apply_at(parents.0, parents.1, &Effect::NewFolder)?;
         }
-        let (_folder, target) = self.real.entry(path)?;
-        let remove = || match target.symlink_metadata() {
-            Ok(found) if found.is_dir() => fs::remove_dir_all(&target),
-            Ok(_) => fs::remove_file(&target),
-            Err(_) => Ok(()),
+        let ((_folder, target), source) = (self.real.entry(place)?, || self.upper.below(path));
+        let real = target.symlink_metadata().ok();
+        let remove = || match &real {
+            Some(found) if found.is_dir() => fs::remove_dir_all(&target),
+            Some(_) => fs::remove_file(&target),
+            None => Ok(()),
         };
-        let source = || self.upper.below(path);
         match effect {
-            Effect::Unchanged => Ok(()),
             Effect::Unreadable => Err(io::Error::other("it cannot be read")),
             Effect::Removed => remove(),
             Effect::Moved(from) => {
                 self.real.entry(from).and_then(|(_folder, from)| fs::rename(from, &target))
             }
-            Effect::NewFolder if self.real.below(path).is_ok_and(|found| found.is_dir()) => Ok(()),
-            Effect::NewFolder => {
-                remove().and_then(|()| fs::create_dir(&target))?;
+            Effect::NewFolder | Effect::FolderMode => {
+                if !real.as_ref().is_some_and(Metadata::is_dir) {
+                    remove().and_then(|()| fs::create_dir(&target))?;
+                }
                 let mode = source()?.metadata()?.mode() & 0o1777 | 0o700;
-                fs::set_permissions(self.real.below(path)?.path(), Permissions::from_mode(mode))
+                fs::set_permissions(self.real.below(place)?.path(), Permissions::from_mode(mode))
             }
-            Effect::Added | Effect::Changed => {
+            // A new file would be another user's, and would leave the real one's other names behind.
+            _ if real.as_ref().is_some_and(|found| {
+                found.is_file() && (found.uid() != Uid::effective().as_raw() || found.nlink() > 1)
+            }) =>
+            {
+                let mut text = source()?.file(File::options().read(true))?;
+                io::copy(
+                    &mut text,
+                    &mut self.real.below(place)?.file(File::options().write(true).truncate(true))?,
+                )
+                .map(drop)
+            }
+            Effect::Added | Effect::Changed | Effect::Unchanged => {
                 let draft = target.with_file_name(format!(".egress-draft-{}", std::process::id()));
-                let replaced = copy(&source()?, &draft).and_then(|()| {
-                    if target.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-                        remove()?;
-                    }
-                    fs::rename(&draft, &target)
-                });
+                let make_way = || if real.as_ref().is_some_and(Metadata::is_dir) { remove() } else { Ok(()) };
+                let replaced = copy(&source()?, &draft)
+                    .and_then(|()| make_way())
+                    .and_then(|()| fs::rename(&draft, &target));
                 replaced.inspect_err(|_| drop(fs::remove_file(&draft)))
             }
         }
@@ -128,24 +157,16 @@ impl Changes<'_> {
         folder: &Path,
         changes: &mut Vec<Change>,
     ) -> io::Result<()> {
-        let time = changed_at(&upper.metadata()?);
+        let own = upper.metadata()?;
         let Some(names) = upper.names().ok().filter(|_| folder.components().count() <= MAX_DEPTH) else {
-            changes.push(Change {
-                path: folder.into(),
-                effect: Effect::Unreadable,
-                time,
-                hides_an_edit: false,
-            });
+            changes.push(Change::new(folder.into(), Effect::Unreadable, &own, None));
             return Ok(());
         };
         if let Some(real) = real.filter(|_| (self.detached)(folder) == Some(None)) {
             let gone = real.names().into_iter().flatten().filter(|name| names.binary_search(name).is_err());
-            let gone = gone.map(|name| folder.join(name)).filter(|path| !(self.skip)(path));
-            changes.extend(gone.map(|path| Change {
-                path,
-                effect: Effect::Removed,
-                time,
-                hides_an_edit: false,
+            let gone = gone.filter(|name| !(self.skip)(&folder.join(name)));
+            changes.extend(gone.map(|name| {
+                Change::new(folder.join(&name), Effect::Removed, &own, real.below(name).ok().as_ref())
             }));
         }
         for (name, path) in
@@ -153,41 +174,62 @@ impl Changes<'_> {
         {
             // A running sandbox may have removed it.
             let Ok(entry) = upper.below(name) else { continue };
-            let (found, moved_from) =
-                (entry.metadata()?, entry.is_dir().then(|| (self.detached)(&path)).flatten().flatten());
+            let found = entry.metadata()?;
+            let moved_from = found.is_dir().then(|| (self.detached)(&path)).flatten().flatten();
             let counterpart = match &moved_from {
                 Some(from) => self.real.below(from).ok(),
                 None => real.and_then(|real| real.below(name).ok()),
             };
-            // The marks of removed files share one inode, so their folder tells their age better.
-            let time = if found.file_type().is_char_device() {
-                changed_at(&found).min(time)
-            } else {
-                changed_at(&found)
-            };
-            let other = counterpart.as_ref().and_then(|real| real.metadata().ok());
-            let hides_an_edit =
-                !found.is_dir() && other.as_ref().is_some_and(|other| changed_at(other) > time);
-            let effect = match (&counterpart, moved_from) {
-                (Some(_), Some(from)) => Some(Effect::Moved(from)),
-                _ if found.is_dir() => other.is_none_or(|other| !other.is_dir()).then_some(Effect::NewFolder),
-                // Overlayfs marks what is removed with a device.
-                (real, _) if found.file_type().is_char_device() => real.is_some().then_some(Effect::Removed),
+            let real_folder =
+                counterpart.as_ref().and_then(|real| real.metadata().ok()).filter(Metadata::is_dir);
+            // Overlayfs marks what is removed with a device.
+            let is_removed = found.file_type().is_char_device();
+            let effect = match (&counterpart, moved_from, &real_folder) {
+                (Some(_), Some(from), _) => Some(Effect::Moved(from)),
+                (.., Some(real)) if found.is_dir() => {
+                    (real.mode() & 0o1777 != found.mode() & 0o1777).then_some(Effect::FolderMode)
+                }
+                _ if found.is_dir() => Some(Effect::NewFolder),
+                (real, ..) if is_removed => real.is_some().then_some(Effect::Removed),
                 _ if !found.is_file() && !found.is_symlink() || is_a_mount_point(&found) => None,
-                (None, _) => Some(Effect::Added),
-                (Some(real), _) => Some(if is_same(&entry, real).unwrap_or(false) {
-                    Effect::Unchanged
-                } else {
-                    Effect::Changed
-                }),
+                (None, ..) => Some(Effect::Added),
+                (Some(real), ..) if is_same(&entry, real).unwrap_or(false) => Some(Effect::Unchanged),
+                (Some(_), ..) => Some(Effect::Changed),
             };
-            changes.extend(effect.map(|effect| Change { path: path.clone(), effect, time, hides_an_edit }));
+            if let Some(effect) = effect {
+                let change = Change::new(path.clone(), effect, &found, counterpart.as_ref());
+                // Those devices share one inode, so their folder tells their age better.
+                changes.push(Change {
+                    time: if is_removed { change.time.min(changed_at(&own)) } else { change.time },
+                    ..change
+                });
+            }
             if found.is_dir() {
-                self.add(&entry, counterpart.as_ref().filter(|real| real.is_dir()), &path, changes)?;
+                self.add(&entry, counterpart.as_ref().filter(|_| real_folder.is_some()), &path, changes)?;
             }
         }
         Ok(())
     }
+}
+
+/// Of a file, or of a folder and all that can be read in it.
+fn last_change(top: &Held) -> i64 {
+    let (mut last, mut folders) = (
+        top.metadata().map_or(0, |found| changed_at(&found)),
+        Vec::from_iter(top.is_dir().then(|| top.path())),
+    );
+    while let Some(folder) = folders.pop() {
+        for (found, entry) in fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| Some((entry.metadata().ok()?, entry)))
+        {
+            last = last.max(changed_at(&found));
+            folders.extend(found.is_dir().then(|| entry.path()));
+        }
+    }
+    last
 }
 
 fn is_a_mount_point(found: &Metadata) -> bool {

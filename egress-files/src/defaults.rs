@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use egress_proto::FilesPlan;
+use egress_system::process::mounts;
 
 use crate::caller::Caller;
 use crate::layout::{Access, Cause, Layout};
@@ -46,10 +47,11 @@ impl Layout {
             layout.links.extend(links);
             layout.places.set(real, Access::Hidden, Cause::Key);
         }
+        let table = mounts("self")?;
         if is_confined {
-            homes::add_layers(&mut layout, caller)?;
+            homes::add_layers(&mut layout, caller, &table);
         }
-        stores::hide(&mut layout, plan, caller, &read)?;
+        stores::hide(&mut layout, plan, caller, &read, &table)?;
         for path in read.iter().flat_map(|path| path.links.iter().chain([&path.real])) {
             if layout.places.at(path).access == Access::Hidden && !layout.places.0.contains_key(path) {
                 layout.places.set(path, Access::ReadOnly, Cause::Key);
@@ -87,9 +89,14 @@ impl Layout {
                 .entry(here.clone())
                 .or_insert(crate::Place::new(Access::Writable, Cause::WorkingFolder));
             let Some(top) = git::top_of_work_tree(caller) else { return };
-            // Git looks for the top only on the working folder's own file system, so no layer may come between.
+            // Git looks for the top only on the working folder's own file system. So no layer comes between, unless
+            // one has to keep sockets away.
             let around = self.places.at(top);
-            self.places.0.insert(top.into(), around);
+            if caller.needs_overlays && top != here && !around.is_written() {
+                self.variables.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"));
+            } else {
+                self.places.0.insert(top.into(), around);
+            }
             match git::data_folder(top, caller, &plan.once_writable) {
                 Ok(Some(folder)) if !folder.starts_with(here) => {
                     self.places.set(folder, Access::Writable, Cause::GitFolder)

@@ -5,9 +5,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use egress_proto::LayerKind;
-use egress_system::process::mounts;
+use egress_system::process::Mount;
 
 use crate::caller::Caller;
 use crate::defaults::TEMPORARY;
@@ -34,8 +33,8 @@ const MOVED_PARTS: [&str; 13] = [
 /// A cache in a folder with a visible name.
 const GO_MODULES: &str = "go/pkg";
 
-pub(crate) fn add_layers(layout: &mut Layout, caller: &Caller) -> Result<()> {
-    let mount_points = Vec::from_iter(mounts("self")?.into_iter().map(|mount| mount.point));
+pub(crate) fn add_layers(layout: &mut Layout, caller: &Caller, table: &[Mount]) {
+    let mount_points = Vec::from_iter(table.iter().map(|mount| mount.point.clone()));
     let mut builder = Builder { layout, caller, mount_points };
     let mut parts = Vec::from_iter(
         MOVED_PARTS.iter().flat_map(|name| caller.paths_in(name)).map(|path| resolve(&path).real),
@@ -65,7 +64,6 @@ pub(crate) fn add_layers(layout: &mut Layout, caller: &Caller) -> Result<()> {
         builder.show_mounts(index);
         index += 1;
     }
-    Ok(())
 }
 
 struct Builder<'a> {

@@ -64,6 +64,8 @@ pub struct Layout {
     pub stand_ins: BTreeMap<PathBuf, String>,
     /// Links on the way to a protected or hidden file, which must stay as they are.
     pub links: BTreeSet<PathBuf>,
+    /// For the command.
+    pub variables: Vec<(&'static str, &'static str)>,
     pub warnings: Vec<String>,
 }
 

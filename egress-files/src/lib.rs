@@ -19,6 +19,7 @@ mod resolve;
 mod stores;
 mod survey;
 mod watch;
+mod write_back;
 
 pub use caller::Caller;
 pub use changes::{Change, Changes, Effect, MOUNT_POINT_MODE, is_routine};
@@ -26,3 +27,4 @@ pub use layout::{Access, Cause, Layout, Place, Places};
 pub use protected::Protected;
 pub use resolve::real_path;
 pub use watch::{Appeared, Watch};
+pub use write_back::{WrittenBack, write_back};

@@ -1,7 +1,6 @@
 //! Makes read-only what a person's tools run unasked, where the command could otherwise write it.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use egress_proto::FilesPlan;
@@ -10,14 +9,14 @@ use egress_system::clock::file_time;
 use crate::caller::Caller;
 use crate::defaults::may_be_written;
 use crate::git::{self, Config};
-use crate::layout::{Access, Cause, Layout};
+use crate::layout::{Access, Cause, Layout, Places};
 use crate::resolve::{Resolved, resolve, resolve_from};
 use crate::survey::{self, Kind, Reach, Survey};
 
 /// As deep as git follows includes.
 const MAX_INCLUDES: usize = 10;
 /// Each takes a mount. What is past this is watched like a file in a folder that the start did not reach.
-const MAX_PROTECTED: usize = 1024;
+const MAX_PROTECTED: usize = 2048;
 
 /// What was there at the start.
 #[derive(Default)]
@@ -43,7 +42,9 @@ impl Protected {
         if plan.key.writes_everywhere() {
             return protected;
         }
-        let here = &caller.working_folder;
+        // In `/tmp`, all of the work tree around the working folder is written.
+        let top = git::top_of_work_tree(caller).filter(|top| layout.places.at(top).is_written());
+        let here = &top.unwrap_or(&caller.working_folder).to_owned();
         protected.working_folder =
             (may_be_written(here, caller) && layout.places.at(here).is_written()).then(|| here.clone());
         let named = layout.places.0.iter().filter(|(_, place)| {
@@ -54,8 +55,8 @@ impl Protected {
             protected.known.iter().filter(|path| path.is_dir() && *path != here && !path.starts_with("/dev"));
         protected.roots = protected.working_folder.iter().chain(folders).cloned().collect();
 
-        let mut survey = Survey::of(&protected.roots, &layout.places, Reach::Near);
-        // A submodule's work tree may lie beyond the survey's reach.
+        let mut survey = protected.survey(&layout.places, Reach::Own);
+        // A submodule's work tree may lie in a package or a build.
         for pointer in Vec::from_iter(
             survey.git_folders.iter().filter_map(|folder| Some(git::work_tree(folder)?.join(".git"))),
         ) {
@@ -75,6 +76,10 @@ impl Protected {
             protected.follow(layout, &file, &survey.work_trees, MAX_INCLUDES);
         }
         protected
+    }
+
+    pub(crate) fn survey(&self, places: &Places, reach: Reach) -> Survey {
+        Survey::of(&self.roots, self.working_folder.as_deref(), places, reach)
     }
 
     /// Whether a new file of settings at `path` would be.
@@ -144,10 +149,9 @@ impl Protected {
         );
         self.copies.extend(copy.map(|config| (real.clone(), config.to_string())));
         // A hook is often a link to a script in the project.
-        for entry in fs::read_dir(&real).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                self.protect(layout, resolve_from(&real, Path::new(&entry.file_name())), Kind::Settings);
-            }
+        for (link, _) in survey::files_in(&real).into_iter().flatten().filter(|(_, found)| found.is_symlink())
+        {
+            self.protect(layout, resolve(&link), Kind::Settings);
         }
     }
 }

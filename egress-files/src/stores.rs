@@ -1,19 +1,22 @@
 //! Finds where the credential stores really are, and hides them.
 
+use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use egress_policy::{PRESETS, STORES};
 use egress_proto::FilesPlan;
 use egress_system::held::Held;
+use egress_system::process::Mount;
 
 use crate::caller::Caller;
-use crate::layout::{Access, Cause, Layout};
+use crate::layout::{Access, Cause, Layout, Place};
 use crate::resolve::{Resolved, resolve, resolve_from};
 
 /// Each variable moves the part of the home folder that stands beside it.
-const MOVED_BY: [(&str, &str); 16] = [
+const MOVED_BY: [(&str, &str); 17] = [
     ("AWS_SHARED_CREDENTIALS_FILE", ".aws"),
     ("AZURE_CONFIG_DIR", ".azure"),
     ("CARGO_HOME", ".cargo"),
@@ -25,6 +28,7 @@ const MOVED_BY: [(&str, &str); 16] = [
     ("GNUPGHOME", ".gnupg"),
     ("HISTFILE", ".histfile"),
     ("KUBECONFIG", ".kube"),
+    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
     ("PASSWORD_STORE_DIR", ".password-store"),
     ("XAUTHORITY", ".Xauthority"),
     ("XDG_CACHE_HOME", ".cache"),
@@ -53,19 +57,38 @@ const MAX_SETTINGS: u64 = 8 << 10;
 /// More entries of a store than this are not looked at for links.
 const MAX_ENTRIES: usize = 64;
 
-pub(crate) fn hide(layout: &mut Layout, plan: &FilesPlan, caller: &Caller, read: &[Resolved]) -> Result<()> {
+pub(crate) fn hide(
+    layout: &mut Layout,
+    plan: &FilesPlan,
+    caller: &Caller,
+    read: &[Resolved],
+    table: &[Mount],
+) -> Result<()> {
     let mut hider = Hider { layout, caller, read };
+    let aliases = caller.homes.iter().flat_map(|home| other_paths(home, table));
+    let homes = Vec::from_iter(
+        caller
+            .homes
+            .iter()
+            .cloned()
+            .chain(aliases)
+            .map(|home| (Held::real(&home).and_then(|home| home.names()).unwrap_or_default(), home)),
+    );
     let moves = Vec::from_iter(
         MOVED_BY.iter().flat_map(|(name, part)| caller.paths_in(name).into_iter().map(move |to| (part, to))),
     );
     for store in STORES.iter().flat_map(|stores| stores.paths).map(Path::new) {
-        let in_homes = caller.homes.iter().map(|home| resolve_from(home, store));
-        let moved =
-            moves.iter().filter_map(|(part, to)| Some(resolve(&to.join(store.strip_prefix(part).ok()?))));
-        // A store that has been moved to where the command writes is its own.
-        let moved = Vec::from_iter(
-            moved.filter(|moved| !hider.layout.places.at(&moved.real).is_written() && moved.real.exists()),
-        );
+        let in_homes = homes.iter().flat_map(|(names, home)| with_backups(home, names, store));
+        let moved = moves.iter().filter_map(|(part, to)| {
+            Some((store == Path::new(part), resolve(&to.join(store.strip_prefix(part).ok()?))))
+        });
+        // One that lies in a folder which has been given to the command is the command's own.
+        let is_the_commands = |is_named: bool, place: Place| {
+            place.is_written() && !(is_named && place.cause == Cause::Temporary)
+        };
+        let moved = moved
+            .filter(|(is_named, moved)| !is_the_commands(*is_named, hider.layout.places.at(&moved.real)));
+        let moved = Vec::from_iter(moved.map(|(_, moved)| moved).filter(|moved| moved.real.exists()));
         for found in in_homes.chain(moved) {
             if !plan.key.shown_by_presets.contains(store) || may_rotate(store, &found.real) {
                 hider.hide_store(store, found)?;
@@ -115,7 +138,15 @@ impl Hider<'_> {
         for entry in fs::read_dir(&real).into_iter().flatten().flatten().take(MAX_ENTRIES) {
             if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 let target = resolve_from(&real, Path::new(&entry.file_name())).real;
-                if target.is_file() && !target.starts_with("/usr") && !target.starts_with("/etc/ssl/certs") {
+                let is_in_use =
+                    self.caller.homes.iter().chain([here]).any(|folder| folder.starts_with(&target));
+                let is_the_users = target
+                    .metadata()
+                    .is_ok_and(|found| (found.is_file() || found.is_dir()) && found.uid() == self.caller.uid);
+                if is_the_users
+                    && !is_in_use
+                    && !["/usr", "/etc/ssl/certs", "/opt"].iter().any(|tree| target.starts_with(tree))
+                {
                     self.hide(&target);
                 }
             }
@@ -137,6 +168,41 @@ impl Hider<'_> {
         }
         true
     }
+}
+
+/// A store in one home folder, and each of that folder's `names` that looks like a backup of it.
+fn with_backups(home: &Path, names: &[OsString], store: &Path) -> Vec<Resolved> {
+    let is_a_backup = |name: &&OsString| {
+        let suffix = name.as_encoded_bytes().strip_prefix(store.as_os_str().as_encoded_bytes());
+        // `.docker-compose.yml` is no backup of a folder.
+        suffix.and_then(<[u8]>::first).is_some_and(|first| b".-~".contains(first))
+            && home.join(name).is_dir() == home.join(store).is_dir()
+    };
+    names
+        .iter()
+        .filter(is_a_backup)
+        .map(Path::new)
+        .chain([store])
+        .map(|path| resolve_from(home, path))
+        .collect()
+}
+
+/// Where else the same folder shows, as when `/data/home` is also mounted at `/home`.
+fn other_paths(folder: &Path, table: &[Mount]) -> Vec<PathBuf> {
+    let id = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let own = table
+        .iter()
+        .filter(|mount| folder.starts_with(&mount.point))
+        .max_by_key(|mount| mount.point.as_os_str().len());
+    let Some((own, inside)) =
+        own.and_then(|own| Some((own, own.source.join(folder.strip_prefix(&own.point).ok()?))))
+    else {
+        return Vec::new();
+    };
+    let of_its_disk = table.iter().filter(|mount| mount.device == own.device);
+    let paths =
+        of_its_disk.filter_map(|mount| Some(mount.point.join(inside.strip_prefix(&mount.source).ok()?)));
+    paths.filter(|path| path != folder && id(path).is_some() && id(path) == id(folder)).collect()
 }
 
 /// Whether a client's log-in holds anything but a plain API key. One that is missing may come to.

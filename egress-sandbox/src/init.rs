@@ -21,7 +21,7 @@ use nix::unistd::{Pid, getpgid, getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
 use crate::exit_code::{CANNOT_EXECUTE, NOT_FOUND, SET_UP_FAILED};
-use crate::files::{Tree, View};
+use crate::files::{Inputs, Tree, View};
 use crate::identity::Identity;
 use crate::options::Options;
 use crate::own_sockets::Wanted;
@@ -71,8 +71,12 @@ impl Init<'_> {
     pub(crate) fn run(mut self) {
         let last_word = match self.prepare() {
             Err(error) => FromInit::Failed { code: SET_UP_FAILED, message: format!("{error:#}") },
-            Ok(mut command) => match command.spawn() {
-                Ok(child) => FromInit::Status(self.watch(child.id() as i32).unwrap_or(libc::SIGKILL)),
+            Ok((mut command, inputs)) => match command.spawn() {
+                Ok(child) => {
+                    let status = self.watch(child.id() as i32).unwrap_or(libc::SIGKILL);
+                    inputs.give_back();
+                    FromInit::Status(status)
+                }
                 Err(error) => FromInit::Failed {
                     code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE },
                     message: format!("cannot run `{}`: {error}", command.get_program().display()),
@@ -82,7 +86,7 @@ impl Init<'_> {
         let _ = self.channel.send(&last_word);
     }
 
-    fn prepare(&mut self) -> Result<Command> {
+    fn prepare(&mut self) -> Result<(Command, Inputs)> {
         let Self { options, plan, identity, view, .. } = *self;
         // Among what goes is the wrapper's connection to the daemon.
         let own = Vec::from_iter(
@@ -104,6 +108,10 @@ impl Init<'_> {
         // The daemon puts up the wall meanwhile.
         mounts::detach_from_host()?;
         let (guard, share) = (plan.unix_guard, Held::open(&plan.share).context("opening the shared folder")?);
+        let inputs = match view.is_confined() {
+            true => Inputs::replace(&[&[0], &options.keep_fd[..]].concat())?,
+            false => Inputs::default(),
+        };
         let tree = Tree::build(view, identity, &self.own_sockets.listed, options.quiet)?;
         unix_guard::mask(guard, &self.own_sockets.listed, identity.uid.as_raw(), &self.host_sockets)?;
         snapshots.iter().try_for_each(secrets::Snapshot::take)?;
@@ -123,12 +131,12 @@ impl Init<'_> {
         unix_guard::restrict(guard, plan)?;
         let mut command = Command::new(&options.command[0]);
         command.args(&options.command[1..]).envs(identity.environment.iter().cloned()).envs(variables);
-        command.env("EGRESS_SOCKET", Path::new(SHARE_INSIDE).join(SANDBOX_SOCKET));
+        command.envs(view.variables()).env("EGRESS_SOCKET", Path::new(SHARE_INSIDE).join(SANDBOX_SOCKET));
         if self.own_sockets.notify {
             command.env("NOTIFY_SOCKET", notify::path_inside()).env_remove("WATCHDOG_PID");
         }
         sys::start_with_mask(&mut command, self.signal_mask);
-        Ok(command)
+        Ok((command, inputs))
     }
 
     /// Returns the command's status once it ends.

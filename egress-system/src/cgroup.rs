@@ -164,7 +164,10 @@ fn session_in(name: &OsStr) -> Option<&str> {
 fn mount_point() -> Result<&'static Path> {
     static FOUND: OnceLock<Option<PathBuf>> = OnceLock::new();
     let find = |(process, root): (&str, &str)| {
-        let mounts = mounts(process).ok()?.into_iter().filter(|mount| mount.kind == "cgroup2" && mount.whole);
+        let mounts = mounts(process)
+            .ok()?
+            .into_iter()
+            .filter(|mount| mount.kind == "cgroup2" && mount.source == Path::new("/"));
         let mut paths =
             mounts.filter_map(|mount| Some(Path::new(root).join(mount.point.strip_prefix("/").ok()?)));
         paths.find(|path| path.join("cgroup.procs").exists())

@@ -25,3 +25,9 @@ pub fn file_time() -> i64 {
 pub fn changed_at(file: &Metadata) -> i64 {
     file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec())
 }
+
+/// When it was made, where its file system keeps that, and otherwise [`changed_at`].
+pub fn born_at(file: &Metadata) -> i64 {
+    let age = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    age.map_or(changed_at(file), |age| age.as_nanos() as i64)
+}

@@ -59,8 +59,10 @@ impl NetworkNamespace {
 pub struct Mount {
     pub point: PathBuf,
     pub kind: String,
-    /// Whether it shows its file system from the top.
-    pub(crate) whole: bool,
+    /// Tells its file system from others.
+    pub device: String,
+    /// The folder of that file system which it shows.
+    pub source: PathBuf,
 }
 
 /// The mount table of `/proc/<process>`.
@@ -71,20 +73,21 @@ pub fn mounts(process: &str) -> io::Result<Vec<Mount>> {
 
 fn parse_mount(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
-    let whole = fields.nth(3)? == b"/";
-    let mut pieces = fields.next()?.split(|byte| *byte == b'\\');
-    let mut point = pieces.next()?.to_vec();
+    let device = String::from_utf8_lossy(fields.nth(2)?).into_owned();
+    let (source, point) = (unescape(fields.next()?)?, unescape(fields.next()?)?);
+    let kind = String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into_owned();
+    Some(Mount { point, kind, device, source })
+}
+
+fn unescape(field: &[u8]) -> Option<PathBuf> {
+    let mut pieces = field.split(|byte| *byte == b'\\');
+    let mut path = pieces.next()?.to_vec();
     for piece in pieces {
         let (octal, rest) = piece.split_at_checked(3)?;
-        point.push(u8::from_str_radix(str::from_utf8(octal).ok()?, 8).ok()?);
-        point.extend(rest);
+        path.push(u8::from_str_radix(str::from_utf8(octal).ok()?, 8).ok()?);
+        path.extend(rest);
     }
-    let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
-    Some(Mount {
-        point: OsString::from_vec(point).into(),
-        kind: String::from_utf8_lossy(kind).into_owned(),
-        whole,
-    })
+    Some(OsString::from_vec(path).into())
 }
 
 #[cfg(test)]
@@ -95,8 +98,8 @@ mod tests {
     fn a_mount_point_with_a_space_is_unescaped() {
         let mount = parse_mount(br"46 36 0:42 / /my\040cgroups rw shared:4 - cgroup2 none rw").unwrap();
         assert_eq!(
-            (mount.point.to_str(), mount.kind.as_str(), mount.whole),
-            (Some("/my cgroups"), "cgroup2", true)
+            (mount.point.to_str(), mount.kind.as_str(), mount.source.to_str()),
+            (Some("/my cgroups"), "cgroup2", Some("/"))
         );
     }
 }

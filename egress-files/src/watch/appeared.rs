@@ -4,9 +4,8 @@ use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
-use egress_system::clock::changed_at;
+use egress_system::clock::{born_at, changed_at};
 use egress_system::held::Held;
 use nix::unistd::{AccessFlags, access};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -14,11 +13,9 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use crate::git::{self, Config, MAX_CONFIG};
 use crate::layout::Places;
 use crate::protected::Protected;
-use crate::survey::{Kind, Reach, Survey};
+use crate::survey::{Kind, Reach, Survey, files_in};
 
 const SUFFIX: &str = "egress-held";
-/// A folder of settings with more entries than this is not taken for empty, or for a copy.
-const MAX_ENTRIES: usize = 10_000;
 
 pub(super) struct Suspect {
     pub(super) path: PathBuf,
@@ -46,15 +43,17 @@ impl<'a> Finder<'a> {
     }
 
     pub(super) fn search(&self, reach: Reach) -> Vec<Suspect> {
-        let mut survey = Survey::of(&self.protected.roots, self.places, Reach::Near);
-        let mut suspects = Vec::new();
-        if reach == Reach::Whole && !survey.unsearched.is_empty() {
-            let whole = Survey::of(self.protected.working_folder.as_slice(), self.places, reach);
-            survey.found.extend(whole.found);
-            survey.git_folders.extend(whole.git_folders);
-            let unlisted = whole.unsearched.into_iter().filter(|folder| self.is_closed_anew(folder));
-            suspects.extend(unlisted.map(|path| Suspect { path, cure: Cure::Unsearched }));
-        }
+        let mut survey = self.protected.survey(self.places, reach);
+        let is_in_the_working_folder = |folder: &&PathBuf| {
+            self.protected.working_folder.as_ref().is_some_and(|top| folder.starts_with(top))
+        };
+        let unlisted = survey
+            .unsearched
+            .iter()
+            .filter(is_in_the_working_folder)
+            .filter(|folder| reach == Reach::Whole && self.is_closed_anew(folder));
+        let mut suspects =
+            Vec::from_iter(unlisted.map(|path| Suspect { path: path.clone(), cure: Cure::Unsearched }));
         let expected = self.protected.expected.iter().filter_map(|path| first_link_or_itself(path));
         survey.found.extend(Vec::from_iter(
             expected.filter(|path| !survey.found.contains_key(path)).map(|path| (path, Kind::Settings)),
@@ -80,7 +79,8 @@ impl<'a> Finder<'a> {
 
     fn judge(&self, path: &Path, kind: Kind, survey: &Survey, reach: Reach) -> Vec<Suspect> {
         let began = self.protected.began;
-        let Ok(found) = path.symlink_metadata() else { return Vec::new() };
+        let is_the_users = |found: &Metadata| found.uid() == nix::unistd::getuid().as_raw();
+        let Some(found) = path.symlink_metadata().ok().filter(is_the_users) else { return Vec::new() };
         let files = files_in(path);
         let was_searched = !path.ancestors().any(|above| self.protected.unsearched.contains(above));
         if !was_searched
@@ -89,17 +89,13 @@ impl<'a> Finder<'a> {
         {
             return Vec::new();
         }
-        // Git replaces its files, so it is their folder that tells their age.
-        let witness =
-            if matches!(kind, Kind::Settings | Kind::Pointer) { path } else { path.parent().unwrap_or(path) };
-        let born = witness
-            .symlink_metadata()
-            .and_then(|found| found.created())
-            .ok()
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let is_old = !was_searched && born.is_some_and(|born| (born.as_nanos() as i64) < began);
-        let suspect =
-            |path: &Path, cure| Suspect { path: path.into(), cure: if is_old { Cure::Tell } else { cure } };
+        let suspect = |path: &Path, cure| {
+            // The person's editor may have changed settings that were there before. Git's files are never left so.
+            let is_theirs = !was_searched
+                && kind == Kind::Settings
+                && files.iter().flatten().all(|(_, found)| born_at(found) < began);
+            Suspect { path: path.into(), cure: if is_theirs { Cure::Tell } else { cure } }
+        };
         let is_harmless = match (kind, &files) {
             (Kind::Pointer, _) => git::pointed_at(path).is_some_and(|folder| {
                 survey.git_folders.contains(&folder) || reach == Reach::Near && self.is_in_a_root(&folder)
@@ -112,7 +108,8 @@ impl<'a> Finder<'a> {
             }
             (Kind::GitConfig, _) => {
                 let config = Config::read(path);
-                let cleaned = self.without_harm(config.clone().unwrap_or_default(), path);
+                let cleaned =
+                    self.without_harm(config.clone().or_else(|| self.copied(path)).unwrap_or_default(), path);
                 let is_harmless = Some(&cleaned) == config.as_ref();
                 return Vec::from_iter(
                     (!is_harmless).then(|| suspect(path, Cure::Replace(cleaned.to_string()))),
@@ -148,6 +145,12 @@ impl<'a> Finder<'a> {
         found.is_file() && found.len() == 0
             || self.protected.known.contains(file)
             || entry.ancestors().skip(1).take(2).any(|top| is_a_copy(top) == Some(true))
+    }
+
+    /// A repository that was copied in the sandbox has a link to the sandbox's own configuration, which is now gone.
+    fn copied(&self, link: &Path) -> Option<Config> {
+        let index: usize = fs::read_link(link).ok()?.parent()?.file_name()?.to_str()?.parse().ok()?;
+        Config::parse(&self.protected.copies.get(index)?.1)
     }
 
     fn without_harm(&self, mut config: Config, path: &Path) -> Config {
@@ -195,7 +198,10 @@ impl Suspect {
         }
         match self.move_aside() {
             Ok(name) => {
-                format!("{path} would run outside the sandbox, and was moved aside as {}", name.display())
+                format!(
+                    "{path} would run outside the sandbox, and was moved aside as {}; if it is yours, rename it back",
+                    name.display()
+                )
             }
             Err(error) => {
                 format!("{path} would run outside the sandbox, and COULD NOT BE MOVED ASIDE: {error}")
@@ -234,19 +240,4 @@ impl Suspect {
 fn first_link_or_itself(path: &Path) -> Option<PathBuf> {
     let link = path.ancestors().filter(|above| above.is_symlink()).last();
     link.or(path.exists().then_some(path)).map(PathBuf::from)
-}
-
-/// All that is at or below `path` and is no folder. `None` if that cannot be told.
-fn files_in(path: &Path) -> Option<Vec<(PathBuf, Metadata)>> {
-    let (mut waiting, mut files) = (vec![path.to_owned()], Vec::new());
-    for _ in 0..MAX_ENTRIES {
-        let Some(path) = waiting.pop() else { return Some(files) };
-        match path.symlink_metadata().ok()? {
-            found if found.is_dir() => {
-                waiting.extend(fs::read_dir(path).ok()?.flatten().take(MAX_ENTRIES).map(|entry| entry.path()))
-            }
-            found => files.push((path, found)),
-        }
-    }
-    None
 }

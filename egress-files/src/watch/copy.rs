@@ -14,13 +14,15 @@ use super::Appeared;
 use crate::git::{self, Config, MAX_CONFIG, Name};
 
 const MAX_NAMED: usize = 10;
+/// How many changed settings of remotes are searched for a rename.
+const MAX_RENAMED: usize = 32;
 
 pub(super) struct ConfigCopy {
     path: PathBuf,
     copy: Side,
     real: Side,
     dropped: BTreeSet<Name>,
-    /// The remotes that were given an address.
+    /// The remotes whose address was set or removed.
     remotes: BTreeSet<Name>,
     failure: Option<String>,
 }
@@ -67,7 +69,10 @@ impl ConfigCopy {
     pub(super) fn summary(&self) -> Vec<String> {
         let (path, mut lines) = (self.path.display(), Vec::new());
         if !self.remotes.is_empty() {
-            lines.push(format!("{path} has a new {}; look at that before you push", listed(&self.remotes)));
+            lines.push(format!(
+                "{path} has a change to {}; look at that before you push",
+                listed(&self.remotes)
+            ));
         }
         if !self.dropped.is_empty() {
             let flag = for_a_shell(&self.path.to_string_lossy());
@@ -94,6 +99,7 @@ impl ConfigCopy {
         let (from_inside, from_outside) =
             (copy.changes_from(&parse(&self.copy.text)?), real.changes_from(&parse(&self.real.text)?));
         let mut gained = BTreeSet::new();
+        let moved = moved_with_their_remote(&from_inside, &real);
         for (name, values) in &from_outside {
             copy.set(name, values);
             gained.extend(
@@ -105,12 +111,16 @@ impl ConfigCopy {
         {
             // A setting that has been removed is judged by its name.
             let is_kept = git::is_kept(name, Some("any"))
-                && values.iter().all(|value| git::is_kept(name, value.as_deref()));
+                && values.iter().all(|value| git::is_kept(name, value.as_deref()))
+                || moved.contains(name);
             if is_kept {
                 real.set(name, values);
             }
-            let noted = if is_kept { &mut self.remotes } else { &mut self.dropped };
-            if !values.is_empty() && (!is_kept || name.key.ends_with("url")) && noted.len() <= MAX_NAMED {
+            let (noted, is_worth_a_word) = match is_kept {
+                true => (&mut self.remotes, name.key.ends_with("url")),
+                false => (&mut self.dropped, !values.is_empty()),
+            };
+            if is_worth_a_word && noted.len() <= MAX_NAMED {
                 noted.insert(name.clone());
             }
         }
@@ -142,6 +152,28 @@ impl Side {
         let lock = self.folder.path().join(&self.name).with_added_extension("lock");
         File::create_new(&lock).ok().map(|_| lock)
     }
+}
+
+/// The person's own settings of a remote that has been renamed, under both names.
+fn moved_with_their_remote(changes: &[(Name, Vec<Option<String>>)], real: &Config) -> BTreeSet<Name> {
+    let in_real = |wanted: &Name| {
+        Vec::from_iter(
+            real.settings().filter(|(name, _)| *name == wanted).map(|(_, value)| value.map(String::from)),
+        )
+    };
+    let of_remotes =
+        Vec::from_iter(changes.iter().filter(|(name, _)| name.section == "remote").take(MAX_RENAMED));
+    let is_moved = |old: &Name, new: &Name| {
+        let is_set_to = |name: &Name, wanted: &[Option<String>]| {
+            of_remotes.iter().any(|(other, values)| other == name && values == wanted)
+        };
+        is_set_to(old, &[]) && is_set_to(new, &in_real(old))
+    };
+    let url = |name: &Name| Name { key: "url".into(), ..name.clone() };
+    let pairs = of_remotes.iter().flat_map(|(old, _)| of_remotes.iter().map(move |(new, _)| (old, new)));
+    let moved =
+        pairs.filter(|(old, new)| old.key == new.key && is_moved(&url(old), &url(new)) && is_moved(old, new));
+    moved.flat_map(|(old, new)| [old.clone(), new.clone()]).collect()
 }
 
 fn listed(names: &BTreeSet<Name>) -> String {

@@ -1,16 +1,15 @@
 //! A process that watches the working folder while the command runs, and settles its writes once it has ended. It has
 //! the command's user's rights and no more, and does its work even if the wrapper is killed.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use egress_audit::inert;
-use egress_files::{Appeared, Changes, Effect, Places, Watch, is_routine};
+use egress_files::{Appeared, Changes, Effect, Watch, WrittenBack, is_routine, write_back};
 use egress_proto::{LayerKind, Request};
-use egress_system::clock::changed_at;
 use egress_system::held::Held;
 use egress_system::socket::Client;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -18,7 +17,7 @@ use nix::sched::CloneFlags;
 use nix::unistd::{Pid, setsid};
 
 use super::stage::{self, Stage};
-use super::view::{MountedLayer, View};
+use super::view::View;
 use crate::identity::Identity;
 use crate::report::say;
 use crate::{descriptors, sys};
@@ -107,70 +106,47 @@ fn run(
         .iter()
         .zip(&view.layers)
         .filter_map(|((folder, kind), layer)| Some((folder, *kind, layer.as_ref()?)));
-    let (mut lost, mut held) = (Vec::new(), Vec::new());
+    let [mut lost, mut aside, mut not_removed, mut held] = [const { Vec::new() }; 4];
     for (folder, kind, layer) in layers {
-        let (listed, paths) = match kind {
-            LayerKind::Temporary => (&mut lost, write_back(folder, layer, &view.layout.places, view.began)),
-            _ => (&mut held, held_writes(folder, layer, view.began)),
-        };
-        listed.extend(paths.unwrap_or_else(|_| vec![PathBuf::new()]).iter().map(|path| folder.join(path)));
+        let Some(upper) = &layer.upper else { continue };
+        let whole = |paths: Vec<PathBuf>| paths.into_iter().map(|path| folder.join(path));
+        if kind == LayerKind::Lasting {
+            held.extend(whole(held_writes(folder, upper, view.began).unwrap_or_default()));
+            continue;
+        }
+        let outcome = write_back(folder, &layer.mount, upper, &view.layout.places, view.began);
+        let outcome = outcome.unwrap_or(WrittenBack { lost: vec![PathBuf::new()], ..WrittenBack::default() });
+        lost.extend(whole(outcome.lost));
+        aside.extend(whole(outcome.aside));
+        not_removed.extend(whole(outcome.not_removed));
     }
     let (news, mut lines) = watch.finish();
     tell(news);
-    lines.extend(
-        named(&lost, &view)
-            .map(|paths| format!("these could not be written to the real folder, and are lost: {paths}")),
-    );
-    lines.extend(named(&held, &view).map(|paths| {
-        format!(
-            "held in the layer of {}, and not written to your files: {paths}; see `egress files ls`",
-            view.agent
-        )
-    }));
+    for (paths, before, after) in [
+        (lost, "could not be written to the real folder, and lost".into(), ""),
+        (aside, "written under another name, as the real one has changed during the run".into(), ""),
+        (not_removed, "removed in the sandbox, but left in the real folder".into(), ""),
+        (
+            held,
+            format!("held in the layer of {}, and not written to your files", view.agent),
+            "; see `egress files ls`",
+        ),
+    ] {
+        lines.extend(named(&paths, &view).map(|paths| format!("{before}: {paths}{after}")));
+    }
     Ok(lines)
 }
 
-fn held_writes(folder: &Path, layer: &MountedLayer, began: i64) -> io::Result<Vec<PathBuf>> {
-    let Some(upper) = &layer.upper else { return Ok(Vec::new()) };
-    let changes = Changes {
-        upper,
-        real: &Held::real(folder)?,
-        detached: &|_| None,
-        skip: &|path| is_routine(folder, path),
-    }
-    .list()?;
-    let held = changes.into_iter().filter(|change| {
-        change.time >= began && !matches!(change.effect, Effect::NewFolder | Effect::Unchanged)
-    });
-    Ok(held.map(|change| change.path).collect())
-}
-
-/// Returns the paths that it could not write.
-fn write_back(folder: &Path, layer: &MountedLayer, places: &Places, began: i64) -> io::Result<Vec<PathBuf>> {
-    let (Some(upper), real) = (&layer.upper, Held::real(folder)?) else { return Ok(Vec::new()) };
-    let is_apart = |path: &Path| !places.at(&folder.join(path)).is_written();
-    let holds_another_place = |path: &Path| places.0.keys().any(|place| place.starts_with(folder.join(path)));
-    // Only root can read the mark of a folder that was removed and made again. It shows none of what was there.
-    let detached = |path: &Path| {
-        let names =
-            real.below(path).and_then(|real| real.names()).ok().filter(|_| !holds_another_place(path))?;
-        let is_old = |entry: &PathBuf| {
-            real.below(entry).and_then(|real| real.metadata()).is_ok_and(|found| changed_at(&found) < began)
-        };
-        let mut old = names
-            .iter()
-            .map(|name| path.join(name))
-            .filter(|entry| upper.below(entry).is_err() && is_old(entry));
-        let is_gone =
-            |entry: PathBuf| layer.mount.below(entry).is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        (old.next().is_some_and(is_gone) && old.all(is_gone)).then_some(None)
-    };
-    let changes = Changes { upper, real: &real, detached: &detached, skip: &is_apart };
-    let listed = changes
-        .list()?
+fn held_writes(folder: &Path, upper: &Held, began: i64) -> io::Result<Vec<PathBuf>> {
+    let (real, skip) = (Held::real(folder)?, |path: &Path| is_routine(folder, path));
+    let changes = Changes { upper, real: &real, detached: &|_| None, skip: &skip }.list()?;
+    let is_a_write =
+        |effect: &Effect| !matches!(effect, Effect::NewFolder | Effect::FolderMode | Effect::Unchanged);
+    Ok(changes
         .into_iter()
-        .filter(|change| change.effect == Effect::NewFolder || !holds_another_place(&change.path));
-    Ok(listed.filter(|change| changes.apply(change).is_err()).map(|change| change.path).collect())
+        .filter(|change| change.time >= began && is_a_write(&change.effect))
+        .map(|change| change.path)
+        .collect())
 }
 
 fn named(paths: &[PathBuf], view: &View) -> Option<String> {

@@ -7,6 +7,7 @@
 
 mod cover;
 mod devices;
+mod inputs;
 mod keeper;
 mod remounter;
 mod stage;
@@ -21,6 +22,7 @@ use egress_system::socket;
 
 use crate::identity::Identity;
 use crate::namespaces::Namespaces;
+pub(crate) use inputs::Inputs;
 pub(crate) use keeper::Keeper;
 use stage::Stage;
 pub(crate) use tree::Tree;

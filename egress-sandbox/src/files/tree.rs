@@ -171,8 +171,8 @@ impl<'a> Tree<'a> {
         }
         let (start, around) = self.view.layout.places.around(path);
         let (top, inside) = match (around.layer, self.own_folders.get(start)) {
-            (Some(index), _) => self.in_layer(index, path)?,
-            (None, Some(folder)) => (folder, path.strip_prefix(start).unwrap_or(path)),
+            (_, Some(folder)) => (folder, path.strip_prefix(start).unwrap_or(path)),
+            (Some(index), None) => self.in_layer(index, path)?,
             (None, None) => return found,
         };
         for step in

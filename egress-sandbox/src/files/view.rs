@@ -85,6 +85,10 @@ impl View {
         &self.layout.warnings
     }
 
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.layout.variables.iter().copied()
+    }
+
     pub(crate) fn is_confined(&self) -> bool {
         self.layout.places.at(Path::new("/")).access != Access::Writable
     }
@@ -94,9 +98,14 @@ impl View {
         self.layers.iter().flatten().map(|layer| layer.mount.as_fd().as_raw_fd())
     }
 
-    /// What is mounted over a path to protect or hide it.
+    /// What is mounted over a path to protect or hide it. A mask does not hide what an earlier run has put in the layer.
     pub(super) fn cover_of(&self, path: &Path) -> Option<Cover> {
-        let place = self.layout.places.0.get(path).filter(|place| place.layer.is_none())?;
+        let place = self
+            .layout
+            .places
+            .0
+            .get(path)
+            .filter(|place| place.layer.is_none() || place.cause == Cause::Key)?;
         match (place.access, place.cause) {
             (Access::Hidden, _) => {
                 Some(Cover::Empty(self.layout.stand_ins.get(path).cloned().unwrap_or_default()))

@@ -61,6 +61,7 @@ impl Layer {
         // The agent has not removed what it never saw.
         changes.retain(|change| {
             change.path.starts_with(inside)
+                && change.effect != Effect::FolderMode
                 && !(change.effect == Effect::Removed && self.is_masked(&change.path))
         });
         Ok(changes)
@@ -68,31 +69,18 @@ impl Layer {
 
     /// Returns what it has written.
     pub(super) fn apply(&self, inside: &Path, all: bool, force: bool) -> Result<Vec<Change>> {
-        let mut changes = self.changes(inside, all)?;
-        let mask = &self.stored.mask;
+        let (lock, mut changes) = (self.lock(), self.changes(inside, all)?);
         changes.retain(|change| self.is_masked(inside) || !self.is_masked(&change.path));
-        for Change { path, effect, hides_an_edit, .. } in changes
-            .iter()
-            .filter(|change| !force && !matches!(change.effect, Effect::Unchanged | Effect::NewFolder))
-        {
-            let shown = self.real_path(path);
-            ensure!(
-                !hides_an_edit,
-                "{} has changed since the agent wrote its own; to replace it, add --force",
-                shown.display()
-            );
-            let holds_a_store = mask
-                .absent
-                .iter()
-                .chain(mask.files.keys())
-                .any(|store| store.starts_with(path) && self.real_path(store).exists());
-            if (holds_a_store || self.is_masked(path)) && *effect != Effect::Added {
-                bail!(
-                    "that would replace credentials in {}, which the agent never saw; to do it, add --force",
-                    shown.display()
-                );
-            }
-        }
+        // Which folders have been renamed or replaced is known only once the last sandbox has ended.
+        let lock = match changes.iter().any(|change| {
+            change.effect == Effect::Removed
+                || change.real_time.is_some() && self.real_path(&change.path).is_dir()
+        }) {
+            true => Some(lock?),
+            false => lock.ok(),
+        };
+        self.check_moves(&changes)?;
+        changes.iter().filter(|_| !force).try_for_each(|change| self.check_loss(change))?;
         // A folder has to move before its old name is removed.
         changes.sort_by_key(|change| !matches!(change.effect, Effect::Moved(_)));
         self.with_changes(inside, all, |layer| {
@@ -104,7 +92,7 @@ impl Layer {
             changes.iter().try_for_each(apply)
         })?;
         // What stayed in the layer would hide later edits. A sandbox that is running goes on seeing it.
-        if let Ok(_lock) = self.lock() {
+        if lock.is_some() {
             let left = self.changes(inside, true)?.into_iter().filter(|left| {
                 left.effect != Effect::Unchanged && !changes.iter().any(|done| done.path == left.path)
             });
@@ -121,6 +109,48 @@ impl Layer {
         }
         changes.retain(|change| change.effect != Effect::Unchanged);
         Ok(changes)
+    }
+
+    /// A renamed folder's files are still in the real folder of its old name, so nothing there may change without it.
+    fn check_moves(&self, changes: &[Change]) -> Result<()> {
+        for other in self.changes(Path::new(""), true)? {
+            let Effect::Moved(from) = &other.effect else { continue };
+            let is_affected = |change: &Change| {
+                change.path.starts_with(&other.path)
+                    || change.path.starts_with(from)
+                    || from.starts_with(&change.path)
+            };
+            if changes.iter().any(is_affected) && !changes.iter().any(|change| change.path == other.path) {
+                let (from, to) = (self.real_path(from), self.real_path(&other.path));
+                bail!("the agent has renamed {} to {1}, so apply {1} first", from.display(), to.display());
+            }
+        }
+        Ok(())
+    }
+
+    fn check_loss(&self, change: &Change) -> Result<()> {
+        let (path, mask) = (&change.path, &self.stored.mask);
+        let holds_a_store = mask
+            .absent
+            .iter()
+            .chain(mask.files.keys())
+            .any(|store| store.starts_with(path) && self.real_path(store).exists());
+        let shown = self.real_path(path);
+        match change.effect {
+            Effect::Unchanged => Ok(()),
+            _ if change.hides_an_edit() => bail!(
+                "{} has changed since the agent wrote its own; to replace it, add --force",
+                shown.display()
+            ),
+            Effect::Added | Effect::NewFolder => Ok(()),
+            _ if holds_a_store || self.is_masked(path) => {
+                bail!(
+                    "that would replace credentials in {}, which the agent never saw; to do it, add --force",
+                    shown.display()
+                )
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn reset(&self, inside: &Path) -> Result<()> {

@@ -82,7 +82,9 @@ pub(super) fn one(layer: &Layer, change: &Change, json: bool, out: &mut impl Wri
     }
     let note = match &change.effect {
         Effect::Moved(from) => format!(" (from {})", layer.real_path(from).display()),
-        _ if change.hides_an_edit => " (the real one has changed since, which the agent does not see)".into(),
+        _ if change.hides_an_edit() => {
+            " (the real one has changed since, which the agent does not see)".into()
+        }
         Effect::Changed | Effect::Unchanged => " (the agent will not see later edits of the real one)".into(),
         _ => String::new(),
     };
@@ -104,7 +106,7 @@ fn worth_showing(layer: &Layer, inside: &Path, all: bool) -> Result<Vec<Change>>
 fn describe(layer: &Layer, change: &Change) -> serde_json::Value {
     let mut item = json!({
         "agent": layer.stored.agent, "uid": layer.stored.uid, "path": layer.real_path(&change.path).to_string_lossy(),
-        "change": word(&change.effect), "hides_an_edit": change.hides_an_edit,
+        "change": word(&change.effect), "hides_an_edit": change.hides_an_edit(),
     });
     if let Effect::Moved(from) = &change.effect {
         item["from"] = layer.real_path(from).to_string_lossy().into();
@@ -115,7 +117,7 @@ fn describe(layer: &Layer, change: &Change) -> serde_json::Value {
 fn word(effect: &Effect) -> &'static str {
     match effect {
         Effect::Added | Effect::NewFolder => "added",
-        Effect::Changed => "changed",
+        Effect::Changed | Effect::FolderMode => "changed",
         Effect::Unchanged => "copied",
         Effect::Removed => "removed",
         Effect::Moved(_) => "moved",

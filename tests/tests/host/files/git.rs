@@ -27,7 +27,7 @@ fn daily_work_works_and_only_tracking_and_remotes_reach_the_configuration() {
     run.assert_stdout_has("touch /tmp/ran")
         .assert_stderr_has("did not get core.fsmonitor, remote.evil.url")
         .assert_never_says("error");
-    run.assert_stderr_has("has a new remote.hub.url").assert_never_says("denied");
+    run.assert_stderr_has("has a change to remote.hub.url").assert_never_says("denied");
     let settings = outside(
         &lab,
         "git config --local --get-regexp '^(branch|remote).*(remote|merge|url|pack)' | sort; git rev-parse --abbrev-ref @{u}",
@@ -40,6 +40,23 @@ fn daily_work_works_and_only_tracking_and_remotes_reach_the_configuration() {
 
     inside(sandbox(&lab).options("--write .git/config"), &format!("git config core.fsmonitor {TRAP}"));
     outside(&lab, "git status; test -e /tmp/ran");
+}
+
+#[test]
+fn a_renamed_remote_keeps_its_settings_and_a_copy_of_the_repository_its_remotes() {
+    let lab = lab();
+    outside(
+        &lab,
+        &format!(
+            "{REPOSITORY}; git remote add origin https://git.example/a; git config remote.origin.promisor true"
+        ),
+    );
+    inside(sandbox(&lab), "mkdir copy; cp -a .git copy; git remote rename origin upstream")
+        .assert_never_says("did not get");
+    assert_eq!(
+        outside(&lab, "git remote; git config remote.upstream.promisor; git -C copy remote"),
+        "upstream\ntrue\norigin\n"
+    );
 }
 
 #[test]
@@ -100,9 +117,10 @@ fn a_commit_works_from_a_further_work_tree_a_subfolder_and_a_linked_git_folder()
             "{REPOSITORY}; mkdir src; git worktree add -q ../tree; git clone -q . ../linked; mv ../linked/.git ~/Store; ln -s ~/Store ../linked/.git"
         ),
     );
-    for folder in ["tree", "app/src", "linked"] {
-        let script = "echo $PWD >new; git add new; git commit -qm new; ! touch \"$(git rev-parse --git-common-dir)/hooks/x\" 2>/dev/null";
-        assert_eq!(inside(sandbox(&lab).in_folder(&format!("/home/alice/code/{folder}")), script).stderr, "");
+    for (folder, nesting) in [("tree", false), ("app/src", false), ("app/src", true), ("linked", false)] {
+        let sandbox = lab.sandbox().policy(lab.policy(&format!("nesting: {nesting}")));
+        let script = "echo $PWD >>new; git add new; git commit -qm new; ! touch \"$(git rev-parse --git-common-dir)/hooks/x\" 2>/dev/null";
+        assert_eq!(inside(sandbox.in_folder(&format!("/home/alice/code/{folder}")), script).stderr, "");
     }
 }
 

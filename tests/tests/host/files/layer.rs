@@ -96,6 +96,38 @@ fn its_user_lists_compares_applies_and_resets_it_with_no_daemon() {
 }
 
 #[test]
+fn apply_loses_neither_a_renamed_folder_nor_an_edit_of_the_persons() {
+    let lab = lab();
+    outside(
+        &lab,
+        "cd; mkdir -p .config/{editor,live} .gone/sub; echo old | tee .config/{editor,live}/init .bashrc",
+    );
+    inside(
+        sandbox(&lab),
+        "cd; rm -r .gone; echo one >>.bashrc; cd .config; mv editor editor.bak; mkdir editor; echo new >editor/init",
+    );
+    outside(&lab, "cd; sleep .05; touch .gone/sub/new; echo mine >>.bashrc");
+    let mut running = sandbox(&lab).probe();
+    running.expect("sh('cd; echo two >>.bashrc; mv .config/live .config/moved')", "");
+    files(&lab, "apply ~/.config/live").assert_code(2).assert_stderr_has("is using the layer");
+    running.finish().assert_success();
+
+    for (path, cause) in [
+        (".config/editor", "has renamed"),
+        (".config/live", "has renamed"),
+        (".gone", "--force"),
+        (".bashrc", "--force"),
+    ] {
+        files(&lab, &format!("apply ~/{path}")).assert_code(2).assert_stderr_has(cause);
+    }
+    files(&lab, "apply ~/.config").assert_success();
+    let script = "cd ~/.config; grep -r . | sort";
+    assert_eq!(outside(&lab, script), "editor.bak/init:old\neditor/init:new\nmoved/init:old\n");
+    inside(sandbox(&lab), script).assert_stdout(&outside(&lab, script));
+    inside(sandbox(&lab).options("--hide ~/.bashrc"), "cat ~/.bashrc").assert_stdout("");
+}
+
+#[test]
 fn a_link_in_the_layer_sends_neither_a_later_run_nor_apply_elsewhere() {
     let lab = lab();
     outside(&lab, "mkdir ~/.ssh ~/.real; ln -s .real ~/.linked; echo secret >~/.ssh/key");

@@ -72,6 +72,51 @@ fn tmp_is_the_callers_afterwards_under_every_guard() {
 }
 
 #[test]
+fn writing_tmp_back_destroys_nothing_that_has_changed_meanwhile() {
+    let lab = lab();
+    outside(
+        &lab,
+        "mkdir -p /tmp/work/{gone,closed}; cd /tmp/work; echo old | tee log moved; chmod 555 closed; sleep .05",
+    );
+    let mut probe = lab.sandbox().policy(lab.policy("nesting: true")).in_folder(PROJECT).probe();
+    probe.expect("sh('cd /tmp/work; rm -r gone; echo inside | tee -a log x >/dev/null; chmod u+w closed; mv moved closed')", "");
+    outside(&lab, "cd /tmp/work; mkdir x; echo outside | tee -a log x/file gone/file");
+    probe
+        .finish()
+        .assert_success()
+        .assert_stderr_has("under another name")
+        .assert_stderr_has("left in the real folder: /tmp/work/gone");
+    let after = outside(
+        &lab,
+        r"cd /tmp/work; grep -r side | sed 's/\.[0-9]*\.egress//' | sort | xargs; cat closed/moved; test ! -e moved",
+    );
+    assert_eq!(after, "gone/file:outside log-held:inside log:outside x-held:inside x/file:outside\nold\n");
+}
+
+#[test]
+fn a_file_that_is_given_for_reading_cannot_be_written_and_is_read_on_from_where_the_command_stopped() {
+    let lab = lab();
+    outside(&lab, "seq 3 >~/.bashrc");
+    lab.policy("");
+    let _daemon = lab.daemon();
+    let script = "{ read -r; egress-run -- bash -c 'read -r line; echo $line; echo planted >>/dev/stdin || true'; cat; } <~/.bashrc";
+    assert_eq!(outside(&lab, script), "2\n3\n");
+    assert_eq!(real("/home/alice/.bashrc"), "1\n2\n3\n");
+}
+
+#[test]
+fn a_protected_file_is_so_however_deep_and_whatever_lies_beside_it() {
+    let lab = lab();
+    outside(
+        &lab,
+        "mkdir -p pkg/{1..400}/src .vscode/sub; cd pkg/400/src; touch .envrc CMakeCache.txt; git init -q; cd -; touch task; ln -s ../../task .vscode/sub/task",
+    );
+    let script = "for file in task pkg/400/src/{.envrc,.git/hooks/pre-commit}; do if echo x >>$file; then exit 1; fi; done 2>/dev/null
+        touch pkg/399/CACHEDIR.TAG; echo x >pkg/399/src/.envrc";
+    inside(sandbox(&lab), script).assert_stderr_has("pkg/399/src/.envrc would run outside");
+}
+
+#[test]
 fn why_gives_the_cause_of_a_failed_write_and_a_flag_that_works() {
     let lab = lab();
     outside(&lab, "mkdir ~/Documents");

@@ -67,3 +67,15 @@ fn a_rule_for_ssh_gets_the_line_that_shows_its_store() {
         .assert_code(125)
         .assert_stderr_has("--read /home/alice/.ssh");
 }
+
+#[test]
+fn a_store_is_hidden_by_every_path_that_leads_to_it() {
+    let lab = signed_in();
+    lab.sh("mkdir /srv/home; mount --bind /home /srv/home").output().assert_success();
+    outside(
+        &lab,
+        "cd; mkdir -p dotfiles/keys; ln -s ../dotfiles/keys .ssh/keys; cp -r .ssh .ssh.old; echo secret | tee dotfiles/keys/a /tmp/kube .claude.json.backup.1",
+    );
+    let search = "grep -rls '^secret' ~ /srv/home /tmp || true";
+    inside(sandbox(&lab).env("KUBECONFIG", "/tmp/kube"), search).assert_stdout("");
+}
