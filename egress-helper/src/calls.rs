@@ -18,6 +18,7 @@ use egress_system::diag::Diag;
 use egress_system::policy_file::{FileAccess, LoadedPolicy};
 use egress_system::{clock, user, vital};
 use nix::unistd::User;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::daemons::Daemon;
@@ -30,6 +31,7 @@ use crate::{layers, sockets};
 const MAX_CALLS: usize = 1024;
 /// How long a daemon may take to send a call, to read an answer, or to give the reserve back.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const SHORT_CALL: u32 = 16 << 10;
 const MAX_ENVIRONMENT: u64 = 1 << 20;
 const DAY: u64 = 86_400;
 
@@ -38,19 +40,21 @@ type Answer = (Value, Vec<OwnedFd>);
 
 pub(crate) fn serve(helper: &'static Helper, daemon: Arc<Daemon>) -> std::io::Result<()> {
     vital::thread("calls", move || {
-        let running = Arc::new(());
+        // It counts the calls that are running. A long one holds it, so that only one at a time takes much memory.
+        let running = Arc::new(Mutex::new(()));
         while let Some(channel) = daemon.door.accept() {
             while Arc::strong_count(&running) > MAX_CALLS {
                 std::thread::sleep(Duration::from_millis(1));
             }
             let counted = running.clone();
-            let _ = std::thread::Builder::new().spawn(move || drop((take(helper, &channel), counted)));
+            let _ = std::thread::Builder::new().spawn(move || drop(take(helper, &channel, &counted)));
         }
     })
 }
 
-fn take(helper: &Helper, channel: &Channel) -> Result<()> {
+fn take(helper: &Helper, channel: &Channel, long_call: &Mutex<()>) -> Result<()> {
     channel.set_timeout(TIMEOUT)?;
+    let _turn = channel.next_length()?.is_none_or(|length| length > SHORT_CALL).then(|| long_call.lock());
     match channel.receive()?.0 {
         Call::History { agent, today } => send_history(helper, channel, agent, today)?,
         Call::Reserve => helper.log.lend_reserve(|| {
@@ -75,7 +79,10 @@ fn answer(helper: &Helper, call: Call) -> Result<Answer> {
         }
         Call::ListenForMetrics { policy, address } => {
             let names_it = |policy: &LoadedPolicy| policy.metrics_listen() == Some(address);
-            helper.policies.find(&policy, names_it).context("no policy in use has metrics there")?;
+            helper
+                .policies
+                .find(&policy, names_it, names_it)
+                .context("no policy in use has metrics there")?;
             return Ok((Value::Null, vec![TcpListener::bind(address)?.into()]));
         }
         Call::Sandbox { session, need } => match (helper.sandboxes.get(&session), need) {

@@ -21,6 +21,8 @@ const MAX_PER_USER: usize = 1024;
 const MAX_WAITING: usize = 64 * MAX_PER_USER;
 const THREADS_PER_USER: usize = 16;
 const THREADS_FOR_ROOT: usize = 128;
+/// More than a wrapper has to say once its sandbox has ended.
+const MAX_LAST_REQUESTS: usize = 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct Control(Arc<Mutex<HashMap<u32, User>>>);
@@ -86,6 +88,17 @@ fn converse(helper: &'static Helper, client: &Client) -> Result<()> {
     let Some((request, _)) = client.receive(TIMEOUT)? else { return Ok(()) };
     match request {
         Request::Start(start) => start::start(helper, client, *start),
+        // Only here is it counted among the user's connections.
+        Request::Resume { session } if client.uid != 0 && helper.sandboxes.get(&session).is_none() => {
+            drop(pass);
+            for _ in 0..MAX_LAST_REQUESTS {
+                match client.receive(TIMEOUT)? {
+                    Some((Request::Appeared { .. }, _)) => {}
+                    _ => break,
+                }
+            }
+            client.send(&Reply::Done(Vec::new()))
+        }
         Request::Resume { session } => {
             let is_its_own =
                 helper.sandboxes.get(&session).is_none_or(|sandbox| sandbox.spec.wrapper == client.pid);

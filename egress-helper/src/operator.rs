@@ -1,22 +1,23 @@
 //! The answers to `egress`. The helper checks who asks, does what takes root, and has the daemon do the rest.
 
 use std::path::Path;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use egress_audit::Actor;
-use egress_policy::PolicyError;
+use egress_policy::{Agent, PolicyError};
 use egress_proto::{Accept, Fault, Reply, Request};
 use egress_system::policy_file;
 
 use crate::client::{Client, actor};
 use crate::helper::Helper;
 use crate::protocol::Order;
-use crate::secret_files;
+use crate::{secret_files, state_folder};
 
 /// How long an answer waits for the records of its change to reach the log, which a hung disk holds up.
 const RECORDED_WITHIN: Duration = Duration::from_secs(1);
+/// Longer than a daemon waits for its disk.
+const FROZEN_WITHIN: Duration = Duration::from_secs(8);
 
 pub(crate) fn answer(helper: &'static Helper, client: &Client, request: Request) -> Reply {
     let is_a_change = !matches!(request, Request::Status | Request::Rules { .. });
@@ -39,7 +40,7 @@ fn carry_out(helper: &Helper, client: &Client, request: Request, is_a_change: bo
             let key = helper.log.rotate_key(&client.person())?;
             return Ok(Reply::Done(vec![format!("the log is now signed with key {key}")]));
         }
-        // Here too, so that it holds whatever has become of the daemon.
+        // At once, even if the daemon is busy.
         Request::Freeze { agent, .. } => {
             of(agent)
                 .iter()
@@ -50,9 +51,16 @@ fn carry_out(helper: &Helper, client: &Client, request: Request, is_a_change: bo
         Request::Status | Request::Rules { .. } | Request::Forget { .. } | Request::Grant { .. } => {}
         _ => bail!("that request is out of turn"),
     }
-    let reply = helper
+    let frozen = if let Request::Freeze { agent, .. } = &request { Some(agent.clone()) } else { None };
+    let order = Order::Operate { request, caller: actor(client.uid), by: client.person() };
+    let answer = helper
         .daemons
-        .order(&Order::Operate { request, caller: actor(client.uid), by: client.person() }, &[])?;
+        .current()
+        .and_then(|daemon| daemon.order_within(&order, &[], frozen.is_some().then_some(FROZEN_WITHIN)));
+    let reply = match (answer, frozen) {
+        (Err(_), Some(agent)) => return freeze_alone(helper, &agent),
+        (answer, _) => answer?,
+    };
     match &reply {
         // A policy may hold secrets, so a user gets one only if they can read its file.
         Reply::Rules(rules) => ensure!(
@@ -64,6 +72,15 @@ fn carry_out(helper: &Helper, client: &Client, request: Request, is_a_change: bo
         _ => bail!("the daemon's answer is out of turn"),
     }
     Ok(reply)
+}
+
+/// For a daemon that does not answer. The next one finds the mark, and puts the freeze on record.
+fn freeze_alone(helper: &Helper, agent: &str) -> Result<Reply> {
+    Agent::empty(agent)?;
+    state_folder::mark_stopped(helper.instance(), agent, helper.uid).context("the daemon does not answer")?;
+    let warning =
+        "warning: the daemon does not answer, so its sandboxes are only paused until it or the next one does";
+    Ok(Reply::Done(vec![format!("{agent} is frozen"), warning.into()]))
 }
 
 /// Reads the policy file again. If it brings anything that cannot be used, the old policy stays in force.
@@ -102,12 +119,7 @@ pub(crate) fn spread_change(helper: &'static Helper) {
     helper
         .daemons
         .order_draining(&Order::Follow { policy: helper.policies.own().map(|own| own.source.clone()) });
-    let (done, sealed) = mpsc::sync_channel(1);
-    let _ = std::thread::Builder::new().spawn(move || {
-        helper.log.seal();
-        done.send(())
-    });
-    let _ = sealed.recv_timeout(RECORDED_WITHIN);
+    helper.log.seal_within(RECORDED_WITHIN);
 }
 
 /// `invalid` makes the reply to a policy that is not valid.

@@ -81,21 +81,29 @@ impl Policies {
     }
 
     /// A policy in use from that path, which `fits`. With no policy of its own, the last one that was used there
-    /// counts too: between runs, its receivers still hear of a freeze.
+    /// counts too, if it `fits_between_runs`: its receivers still hear of a freeze.
     pub(crate) fn find(
         &self,
         path: &Path,
         fits: impl Fn(&LoadedPolicy) -> bool,
+        fits_between_runs: impl Fn(&LoadedPolicy) -> bool,
     ) -> Option<Arc<LoadedPolicy>> {
         let is_it = |policy: &Arc<LoadedPolicy>| policy.source.file == path && fits(policy);
         let last = || self.own().is_none().then(|| self.copies.last(path).ok()?.map(Arc::new))?;
         let in_use = self.in_use.lock().iter().filter_map(Weak::upgrade).find(is_it);
-        in_use.or_else(|| last().filter(is_it))
+        in_use.or_else(|| last().filter(|last| is_it(last) && fits_between_runs(last)))
     }
 
     pub(crate) fn open(&self, policy: &Path, owner: &Owner, file: &Path) -> Result<File> {
-        let policy = self.find(policy, |policy| policy.source.owner == *owner && names(policy, file));
-        Ok(policy.context("no policy in use names it")?.files.open(file)?)
+        let fits = |policy: &LoadedPolicy| policy.source.owner == *owner && names(policy, file);
+        let is_a_receivers = |policy: &LoadedPolicy| {
+            policy
+                .alerts()
+                .iter()
+                .flat_map(|alert| alert.secret_files().chain(&alert.ca))
+                .any(|named| named == file)
+        };
+        Ok(self.find(policy, fits, is_a_receivers).context("no policy in use names it")?.files.open(file)?)
     }
 
     fn take_into_use(&self, policy: LoadedPolicy) -> Arc<LoadedPolicy> {

@@ -3,13 +3,13 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::{MetadataExt, fchown, lchown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use egress_system::files::make_folder;
 use egress_system::instance::Instance;
-use nix::unistd::{Group, User};
+use nix::unistd::{AccessFlags, Group, User, access};
 
 const OF_THE_DAEMON: [&str; 7] = ["alerts", "ca", "checksums", "previous", "shown", "stopped", "usage"];
 /// Ranges of uids that neither `useradd`, subordinate ids nor systemd give out, as a start and a length. The
@@ -57,7 +57,25 @@ pub(crate) fn divide(instance: &Instance, uid: u32) -> Result<()> {
 
 /// The daemon cannot make these itself. It reports each that it then cannot use.
 pub(crate) fn restore_folders(instance: &Instance, uid: u32) {
+    let _ = let_in(&instance.state_dir, uid, SEARCH);
     OF_THE_DAEMON.iter().for_each(|name| drop(make_for(&instance.state_dir.join(name), uid)));
+}
+
+pub(crate) fn check_writable(instance: &Instance) -> Result<()> {
+    let folders = ["", "audit", "keys"].map(|name| instance.state_dir.join(name));
+    for folder in folders.iter().filter(|folder| folder.symlink_metadata().is_ok()) {
+        access(&folder.join("."), AccessFlags::W_OK)
+            .with_context(|| format!("{} cannot be written", folder.display()))?;
+    }
+    Ok(())
+}
+
+/// The folder is the daemon's, so nothing that is there already is opened.
+pub(crate) fn mark_stopped(instance: &Instance, agent: &str, uid: u32) -> io::Result<()> {
+    match fs::File::create_new(instance.stop_mark(agent)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        mark => fchown(mark?, Some(uid), Some(uid)),
+    }
 }
 
 /// `folder` must lie in one of root's.
@@ -108,6 +126,9 @@ pub(crate) fn let_in(folder: &Path, uid: u32, rights: u16) -> io::Result<()> {
     let mut list = Vec::from(VERSION.to_le_bytes());
     for (tag, id, rights) in entries {
         list.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    if list == stored[..length] {
+        return Ok(());
     }
     Ok(rustix::fs::setxattr(folder, ACCESS_LIST, &list, rustix::fs::XattrFlags::empty())?)
 }

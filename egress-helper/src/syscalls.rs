@@ -1,4 +1,4 @@
-//! The system calls that a daemon may make. It starts no program, makes no link, and opens no Unix socket by name.
+//! The system calls that a daemon may make. It starts no program, makes no link or folder, and opens no Unix socket by name.
 
 use egress_system::seccomp::{
     ALLOW, ARCH, Instruction, NATIVE_ARCH, NUMBER, argument, load, refuse, statement, when,
@@ -17,7 +17,7 @@ const PLAIN: &[c_long] = &[
     SYS_read, SYS_readv, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_lseek, SYS_close, SYS_fcntl, SYS_pipe2,
     SYS_splice, SYS_eventfd2, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_ppoll,
     // The files in its jail.
-    SYS_openat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_getdents64, SYS_mkdirat, SYS_unlinkat, SYS_renameat2,
+    SYS_openat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_getdents64, SYS_unlinkat, SYS_renameat2,
     SYS_fchmod, SYS_fchmodat, SYS_fsync, SYS_fdatasync, SYS_copy_file_range,
     // Sockets.
     SYS_bind, SYS_connect, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername, SYS_getsockopt, SYS_setsockopt,
@@ -25,17 +25,8 @@ const PLAIN: &[c_long] = &[
 ];
 /// The older forms that the C library uses where they exist.
 #[cfg(target_arch = "x86_64")]
-const OLDER: &[c_long] = &[
-    SYS_poll,
-    SYS_epoll_wait,
-    SYS_stat,
-    SYS_lstat,
-    SYS_mkdir,
-    SYS_unlink,
-    SYS_rename,
-    SYS_renameat,
-    SYS_chmod,
-];
+const OLDER: &[c_long] =
+    &[SYS_poll, SYS_epoll_wait, SYS_stat, SYS_lstat, SYS_unlink, SYS_rename, SYS_renameat, SYS_chmod];
 /// `renameat`, which the `libc` crate does not name here.
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER: &[c_long] = &[38];
@@ -60,6 +51,10 @@ pub(crate) fn filter() -> Vec<Instruction> {
             SYS_socketpair,
             one_of(1, &[0, SOCK_NONBLOCK].map(|flag| (SOCK_STREAM | SOCK_CLOEXEC | flag) as u32)),
         ),
+        // The helper has made its folders. A deep tree in one would overflow the stack of whoever removes that.
+        (SYS_mkdirat, vec![refuse(EEXIST)]),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_mkdir, vec![refuse(EEXIST)]),
         (SYS_bpf, one_of(0, &MAP_COMMANDS)),
         (SYS_ioctl, one_of(1, &[FIONBIO as u32, FIONREAD as u32, SIOCGIFINDEX as u32])),
         (SYS_prctl, one_of(0, &[PR_SET_NAME as u32])),
@@ -90,6 +85,7 @@ mod tests {
             std::fs::write(&file, "usage").unwrap();
             std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
             std::thread::spawn(|| UnixStream::pair().unwrap()).join().unwrap();
+            assert!(std::fs::create_dir(&link).is_err() && !link.exists());
             let refused: [(_, io::Result<()>); 7] = [
                 ("run", Command::new("true").status().map(drop)),
                 ("hard link", std::fs::hard_link(&file, &link)),

@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use egress_proto::{Accept, READY, Reply};
@@ -25,9 +26,10 @@ use crate::gate::{Next, Pass};
 use crate::helper::{Helper, Settings};
 use crate::policies::Policies;
 use crate::protocol::Order;
-use crate::state_folder;
+use crate::{secret_files, state_folder};
 
 const TRIAL_MILLISECONDS: u16 = 60_000;
+const SEALED_WITHIN: Duration = Duration::from_secs(5);
 
 /// What the new helper gets from the old.
 pub(crate) struct Inherited {
@@ -51,9 +53,9 @@ enum Item {
 }
 
 /// Runs the trial, and then leaves the rest to the main thread.
-pub(crate) fn begin(helper: &Helper, client: &Client, pass: Pass) -> Result<()> {
+pub(crate) fn begin(helper: &'static Helper, client: &Client, pass: Pass) -> Result<()> {
     drop(pass);
-    if let Err(error) = run_trial(&helper.settings) {
+    if let Err(error) = check(helper).and_then(|()| run_trial(&helper.settings)) {
         return client.send(&Reply::Refused(format!(
             "the old version goes on, as the new one cannot start: {error:#}"
         )));
@@ -62,12 +64,15 @@ pub(crate) fn begin(helper: &Helper, client: &Client, pass: Pass) -> Result<()> 
     helper.gate.close_for(next).or_else(|_| bail!("the daemon is stopping, or being upgraded already"))
 }
 
-/// What the new version does to show that it can start. It changes nothing.
+/// What the new version does to show that it can start. It changes nothing that the old one uses.
 pub fn trial(settings: &Settings) -> Result<()> {
     let (instance, policies) =
         (&settings.instance, Policies::new(&settings.instance, &settings.secret_kinds));
     let policy = settings.policy_file.as_ref().map(|file| policies.read(file, &Accept::None)).transpose()?;
-    let daemon = Daemon::spawn(instance, state_folder::uid_for(instance)?)?;
+    let uid = state_folder::uid_for(instance)?;
+    state_folder::divide(instance, uid)?;
+    state_folder::check_writable(instance)?;
+    let daemon = Daemon::spawn(instance, uid)?;
     let programs = Programs::open(&instance.tag())?;
     let (policy, guard) =
         (policy.map(|policy| policy.source.clone()), (settings.guard)(programs.guards_unix_sockets(), false));
@@ -105,6 +110,17 @@ pub(crate) fn inherit() -> Result<Inherited> {
         daemons.extend(door.pop().map(|door| Arc::new(Daemon { pid, door: door.into() })));
     }
     Ok(Inherited { lock: lock.into(), listener: listener.into(), bell, client: client.into(), daemons })
+}
+
+/// What only the running helper can tell.
+fn check(helper: &'static Helper) -> Result<()> {
+    // Nobody is served from when the log is closed until the new helper has opened it, not even for a freeze.
+    ensure!(helper.log.seal_within(SEALED_WITHIN), "the log's disk does not answer");
+    let _changes = helper.changes.lock();
+    // One that this version cannot read is the trial's to judge.
+    let policy =
+        helper.settings.policy_file.as_ref().and_then(|file| helper.policies.read(file, &Accept::None).ok());
+    policy.map_or(Ok(()), |policy| secret_files::check_added(helper, &policy))
 }
 
 fn run_trial(settings: &Settings) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::agent::Agent;
 use crate::compiled::fingerprint;
 use crate::error::{Invalid, PolicyError, unknown};
-use crate::settings::{AlertTarget, AuditSettings, Proxy, Secret};
+use crate::settings::{AlertTarget, AuditSettings, Proxy};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -93,13 +93,7 @@ impl Policy {
         let mut files: BTreeSet<&PathBuf> = BTreeSet::new();
         files.extend(self.agents().flat_map(Agent::credentials).map(|credential| &credential.file));
         files.extend(self.proxy.iter().flat_map(|proxy| &proxy.credentials_file));
-        for alert in &self.alerts {
-            for secret in [Some(&alert.webhook), alert.routing_key.as_ref(), alert.token.as_ref()] {
-                if let Some(Secret::File(path)) = secret {
-                    files.insert(path);
-                }
-            }
-        }
+        files.extend(self.alerts.iter().flat_map(AlertTarget::secret_files));
         files.into_iter().cloned().collect()
     }
 

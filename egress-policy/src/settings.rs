@@ -96,3 +96,10 @@ impl fmt::Debug for Secret {
         }
     }
 }
+
+impl AlertTarget {
+    pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let secrets = [&self.webhook].into_iter().chain(&self.routing_key).chain(&self.token);
+        secrets.filter_map(|secret| if let Secret::File(path) = secret { Some(path) } else { None })
+    }
+}

@@ -3,11 +3,11 @@
 //! The two share one [`Door`]. Each call passes a [`Channel`] of its own through it, so no call waits for another.
 
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -39,6 +39,13 @@ impl Channel {
         let length = u32::try_from(frame.len() - 4).ok().filter(|length| *length <= MAX_MESSAGE);
         frame[..4].copy_from_slice(&length.ok_or(ErrorKind::InvalidInput)?.to_le_bytes());
         socket::send_all(&self.0, &frame, descriptors)
+    }
+
+    /// Waits for the next message, and returns its length if that much of it has arrived.
+    pub fn next_length(&self) -> io::Result<Option<u32>> {
+        let mut length = [0; 4];
+        let seen = recv(self.0.as_raw_fd(), &mut length, MsgFlags::MSG_PEEK)?;
+        Ok((seen == length.len()).then(|| u32::from_le_bytes(length)))
     }
 
     /// Fails with `InvalidData` for a message that this release does not know. The next can still be read.

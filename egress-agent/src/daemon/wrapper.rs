@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use egress_policy::{Action, Decision, Reason};
 use egress_proto::{Reply, Request};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Daemon;
 use crate::connection::Connection;
@@ -61,12 +62,14 @@ fn converse(
     first: Option<Reply>,
     mut connection: Connection,
 ) {
-    let hold = sandbox.handover.hold();
+    let (hold, is_replaced) = (sandbox.handover.hold(), CancellationToken::new());
+    std::mem::replace(&mut *sandbox.conversation.lock(), is_replaced.clone()).cancel();
     daemon.wrappers.spawn(async move {
         tokio::select! {
             () = attend(&sandbox, first, &mut connection) => {}
             // A wrapper that does not read finds its connection closed.
             () = sandbox.handover.overdue() => {}
+            () = is_replaced.cancelled() => {}
         }
         drop((hold, sandbox));
         close(daemon, connection).await;

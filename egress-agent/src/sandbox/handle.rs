@@ -53,6 +53,8 @@ pub(crate) struct Sandbox {
     pub(crate) ended: CancellationToken,
     /// How the wrapper says that the command ended, or `Some(None)` if the wrapper went without saying.
     pub(crate) status: watch::Sender<Option<Option<i32>>>,
+    /// Ends the conversation with its wrapper, when that connects again.
+    pub(crate) conversation: parking_lot::Mutex<CancellationToken>,
     journal: Arc<LaggingFile>,
     issued: Arc<LaggingFile>,
     /// Set once it is confined.
@@ -82,6 +84,7 @@ impl Sandbox {
             (InForce::new(session.clone(), snapshot).into(), instance.share(&spec.session));
         let (tasks, handover, ended, status, served) = Default::default();
         Ok(Arc::new(Self {
+            conversation: Default::default(),
             spec,
             caller,
             brought,

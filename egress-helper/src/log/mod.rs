@@ -79,6 +79,16 @@ impl AuditLog {
         let _ = self.attempt(State::seal);
     }
 
+    /// Says whether that was done in time. If not, it is still done later.
+    pub(crate) fn seal_within(&'static self, time: Duration) -> bool {
+        let (done, sealed) = std::sync::mpsc::sync_channel(1);
+        let _ = std::thread::Builder::new().spawn(move || {
+            self.seal();
+            done.send(())
+        });
+        sealed.recv_timeout(time).is_ok()
+    }
+
     /// Waits until every seal so far is on the disk. Writers do not wait with it.
     pub(crate) fn sync(&self) -> io::Result<()> {
         let seals = std::mem::take(&mut self.state.lock().unsynced);

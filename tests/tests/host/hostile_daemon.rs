@@ -94,6 +94,21 @@ fn the_helper_opens_only_what_the_policy_in_use_names() {
 }
 
 #[test]
+fn a_helper_on_demand_opens_no_credential_of_an_earlier_run() {
+    let lab = Lab::new();
+    fs::set_permissions(lab.write(KEY_FILE, "the-named-secret"), PermissionsExt::from_mode(0o600)).unwrap();
+    lab.sandbox().policy(lab.policy(RULES)).command("true").output().assert_success();
+    let _later = lab.sandbox().allow("docs.example").probe();
+    let (helper, daemon) = (lab.daemon_pid().unwrap(), lab.daemon_children()[0]);
+    let mut hostile = Probe::start(lab.command("python3"));
+    hostile
+        .ok(include_str!("hostile_daemon.py"))
+        .ok("import array")
+        .ok(&format!("daemon = Daemon({helper}, {daemon})"));
+    hostile.expect(&format!("daemon.open('{KEY_FILE}')"), r#"{"Err":"no policy in use names it"}"#);
+}
+
+#[test]
 fn the_helper_signs_only_plain_records_that_extend_the_chain() {
     let lab = Lab::new();
     let (daemon, agent, _) = scene(&lab);

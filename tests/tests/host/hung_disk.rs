@@ -46,6 +46,7 @@ fn a_hung_disk_stalls_no_stream_and_no_freeze_and_loses_no_record() {
         events.send("data: meanwhile").unwrap();
         assert_eq!(stream.read_line(), "data: meanwhile");
     }
+    lab.egress("upgrade").output().assert_code(1).assert_stderr_has("does not answer");
     lab.egress("freeze bot")
         .output()
         .assert_success()

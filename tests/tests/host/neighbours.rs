@@ -58,3 +58,16 @@ fn a_daemon_starts_while_a_sandbox_is_denied_without_pause() {
     let _daemon = lab.daemon();
     busy.eventually("tcp('docs.example')", "ok");
 }
+
+#[test]
+fn a_user_who_resumes_sandboxes_that_never_were_takes_none_of_the_daemons_descriptors() {
+    let lab = Lab::new();
+    lab.policy("");
+    let daemon = lab.daemon();
+    let open = || std::fs::read_dir(format!("/proc/{}/fd", daemon.child_pid())).unwrap().count();
+    let (before, mut user) = (open(), lab.unconfined());
+    user.ok("held = [socket.socket(socket.AF_UNIX) for _ in range(200)]");
+    user.ok(r#"for s in held: s.connect('/var/lib/egress/control.sock'); s.send(b'{"resume":{"session":"x"}}\n')"#);
+    lab.egress("status").output().assert_success();
+    assert!(open() < before + 20);
+}

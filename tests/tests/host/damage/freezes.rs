@@ -157,3 +157,18 @@ fn a_sandbox_that_cannot_be_paused_is_a_fault_has_no_network_and_is_tried_again(
     scene.sh(&format!("umount {freezer}"));
     wait_until("it is paused", || fs::read_to_string(&freezer).unwrap() == "1\n");
 }
+
+#[test]
+fn a_freeze_that_a_stuck_daemon_never_took_holds_under_the_next() {
+    let scene = Scene::new("");
+    let lab = &scene.lab;
+    let daemon = lab.daemon();
+    let _probe = lab.sandbox().agent("bot").probe();
+    daemon.signal_child(nix::sys::signal::Signal::SIGSTOP);
+    lab.egress("freeze bot").output().assert_success().assert_stdout_has("the daemon does not answer");
+    daemon.kill();
+
+    let _daemon = lab.daemon();
+    lab.audit().expect("event=freeze agent=bot");
+    lab.sandbox().agent("bot").command("true").output().assert_code(125).assert_stderr_has("frozen");
+}

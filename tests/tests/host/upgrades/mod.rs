@@ -4,7 +4,7 @@ mod draining;
 mod released;
 mod under_load;
 
-use egress_tests::{ALICE, BIN_DIR, Lab};
+use egress_tests::{ALICE, BIN_DIR, Lab, STATE_DIR};
 use serde_json::json;
 
 #[test]
@@ -38,7 +38,15 @@ fn the_old_version_goes_on_if_the_new_one_cannot_start() {
         probe.ok("ping(flow)").ok("tcp('docs.example')");
         assert_eq!(lab.daemon_children(), [old]);
     }
+    let readable = lab.write("/srv/key", "for all to read");
+    lab.policy(&format!(
+        "allow: [docs.example:7, {{host: api.example, credential: {{header: X-Key, file: {readable}}}}}]"
+    ));
+    lab.egress("upgrade").output().assert_code(1).assert_stderr_has("can read the secret");
     lab.policy("allow: [docs.example:7]");
+    lab.sh(&format!("mount --bind -o ro {STATE_DIR}/keys {STATE_DIR}/keys")).output().assert_success();
+    lab.egress("upgrade").output().assert_code(1).assert_stderr_has("keys cannot be written");
+    lab.sh(&format!("umount {STATE_DIR}/keys")).output().assert_success();
     lab.upgrade();
     probe.ok("ping(flow)");
     assert_ne!(daemon.child_pid(), old);
