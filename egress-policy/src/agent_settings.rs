@@ -37,7 +37,7 @@ pub(crate) struct Settings {
     pub(crate) output: Output,
     pub(crate) data_classes: Vec<DataClass>,
     pub(crate) registries: Vec<HostPattern>,
-    /// The [`Preset::optional`] hosts of the agent's presets.
+    /// The [`optional`](crate::presets::Preset::optional) hosts of the agent's presets.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) optional_hosts: BTreeSet<&'static str>,
 }
