@@ -5,13 +5,15 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use egress_proto::StoredLayer;
 use egress_system::clock::{born_at, changed_at};
 use egress_system::held::Held;
 use nix::unistd::Uid;
 
 /// The mode of an empty file that a sandbox has made in its layer only to mount on.
 pub const MOUNT_POINT_MODE: u32 = 0o1600;
-const MAX_DEPTH: usize = 128;
+/// Ends the name of every file that has been put aside for the person to look at.
+pub const ASIDE: &str = "egress-held";
 /// Caches, and the state of well-known clients. Each is the start of a path from the home folder.
 #[rustfmt::skip]
 const ROUTINE: [&str; 41] = [
@@ -158,7 +160,9 @@ impl Changes<'_> {
         changes: &mut Vec<Change>,
     ) -> io::Result<()> {
         let own = upper.metadata()?;
-        let Some(names) = upper.names().ok().filter(|_| folder.components().count() <= MAX_DEPTH) else {
+        let Some(names) =
+            upper.names().ok().filter(|_| folder.components().count() <= StoredLayer::MAX_DEPTH)
+        else {
             changes.push(Change::new(folder.into(), Effect::Unreadable, &own, None));
             return Ok(());
         };
@@ -236,17 +240,12 @@ fn is_a_mount_point(found: &Metadata) -> bool {
     found.len() == 0 && found.mode() & 0o7777 == MOUNT_POINT_MODE
 }
 
-fn link_target(link: &Held) -> io::Result<PathBuf> {
-    let target = rustix::fs::readlinkat(link, "", Vec::new())?;
-    Ok(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(target.into_bytes()).into())
-}
-
 fn is_same(one: &Held, other: &Held) -> io::Result<bool> {
     let (first, second) = (one.metadata()?, other.metadata()?);
     if (first.mode(), first.len()) != (second.mode(), second.len()) {
         return Ok(false);
     } else if first.is_symlink() {
-        return Ok(link_target(one)? == link_target(other)?);
+        return Ok(one.link_target()? == other.link_target()?);
     }
     let open = |file: &Held| file.file(File::options().read(true)).map(BufReader::new);
     let (mut one, mut other) = (open(one)?, open(other)?);
@@ -265,7 +264,7 @@ fn is_same(one: &Held, other: &Held) -> io::Result<bool> {
 fn copy(source: &Held, target: &Path) -> io::Result<()> {
     let found = source.metadata()?;
     if found.is_symlink() {
-        return symlink(link_target(source)?, target);
+        return symlink(source.link_target()?, target);
     }
     let mut copy = File::options().write(true).create_new(true).mode(0o600).open(target)?;
     io::copy(&mut source.file(File::options().read(true))?, &mut copy)?;

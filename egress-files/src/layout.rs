@@ -188,9 +188,7 @@ impl Layout {
     /// Makes up with mounts for the differences of a layer whose mask is another sandbox's.
     pub fn take_mask(&mut self, index: usize, wanted: &Mask, in_force: &Mask) {
         let folder = self.layers[index].0.clone();
-        let paths = |mask: &Mask| {
-            BTreeSet::from_iter(mask.absent.iter().chain(mask.files.keys()).map(|path| folder.join(path)))
-        };
+        let paths = |mask: &Mask| BTreeSet::from_iter(mask.paths().map(|path| folder.join(path)));
         let (wanted, in_force) = (paths(wanted), paths(in_force));
         for path in
             self.masked(index).iter().filter(|path| !path.ancestors().any(|above| in_force.contains(above)))

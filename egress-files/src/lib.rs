@@ -22,7 +22,7 @@ mod watch;
 mod write_back;
 
 pub use caller::Caller;
-pub use changes::{Change, Changes, Effect, MOUNT_POINT_MODE, is_routine};
+pub use changes::{ASIDE, Change, Changes, Effect, MOUNT_POINT_MODE, is_routine};
 pub use layout::{Access, Cause, Layout, Place, Places};
 pub use protected::Protected;
 pub use resolve::real_path;

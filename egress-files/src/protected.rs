@@ -110,8 +110,9 @@ impl Protected {
                 && depth > 0
             {
                 let included = file.with_file_name("").join(value);
-                let is_new = !self.known.contains(&resolve(&included).real);
-                self.protect(layout, resolve(&included), Kind::Settings);
+                let resolved = resolve(&included);
+                let is_new = !self.known.contains(&resolved.real);
+                self.protect(layout, resolved, Kind::Settings);
                 if is_new {
                     self.follow(layout, &included, work_trees, depth - 1);
                 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use egress_system::clock::changed_at;
 use egress_system::held::Held;
 
-use crate::changes::{Change, Changes, Effect};
+use crate::changes::{ASIDE, Change, Changes, Effect};
 use crate::layout::Places;
 
 /// What did not go as the command had it, by paths from the folder.
@@ -56,7 +56,7 @@ pub fn write_back(
     let mut aside: Option<(PathBuf, PathBuf)> = None;
     for change in &others {
         if has_changed(change) {
-            let name = change.path.with_added_extension(format!("{}.egress-held", std::process::id()));
+            let name = change.path.with_added_extension(format!("{}.{ASIDE}", std::process::id()));
             outcome.aside.push(name.clone());
             aside = Some((change.path.clone(), name));
         }

@@ -58,7 +58,15 @@ pub struct StoredLayer {
     pub detached: BTreeMap<String, Option<String>>,
 }
 
+impl Mask {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.absent.iter().chain(self.files.keys())
+    }
+}
+
 impl StoredLayer {
+    /// How deep a layer's folders are read.
+    pub const MAX_DEPTH: usize = 128;
     pub const FILE: &str = "layer.json";
     /// The folder that holds the files. Each sandbox that uses the layer has a shared lock on it.
     pub const UPPER: &str = "upper";

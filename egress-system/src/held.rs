@@ -64,6 +64,10 @@ impl Held {
         self.metadata().is_ok_and(|found| found.is_dir())
     }
 
+    pub fn link_target(&self) -> io::Result<PathBuf> {
+        Ok(nix::fcntl::readlinkat(self, "")?.into())
+    }
+
     /// A folder's entries, in order.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
         if !self.is_dir() {

@@ -69,6 +69,11 @@ pub fn use_file_ids(uid: u32, gid: u32) -> io::Result<()> {
     Ok(set_capabilities(None, capabilities)?)
 }
 
+/// Who ran sudo, if this process is root through it.
+pub fn behind_sudo() -> Option<u32> {
+    std::env::var("SUDO_UID").ok().filter(|_| unistd::Uid::effective().is_root())?.parse().ok()
+}
+
 /// The user's name, or the number if it has none.
 pub fn name_of(uid: u32) -> String {
     let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();

@@ -10,12 +10,11 @@ use egress_system::held::Held;
 use nix::unistd::{AccessFlags, access};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use crate::changes::ASIDE;
 use crate::git::{self, Config, MAX_CONFIG};
 use crate::layout::Places;
 use crate::protected::Protected;
 use crate::survey::{Kind, Reach, Survey, files_in};
-
-const SUFFIX: &str = "egress-held";
 
 pub(super) struct Suspect {
     pub(super) path: PathBuf,
@@ -117,7 +116,7 @@ impl<'a> Finder<'a> {
             }
             (Kind::Hooks, Some(files)) if found.is_dir() => {
                 let is_live =
-                    |file: &Path| !file.extension().is_some_and(|end| end == "sample" || end == SUFFIX);
+                    |file: &Path| !file.extension().is_some_and(|end| end == "sample" || end == ASIDE);
                 let hooks = files
                     .iter()
                     .filter(|(file, found)| is_live(file) && (was_searched || changed_at(found) >= began));
@@ -217,7 +216,7 @@ impl Suspect {
         for number in 1.. {
             let aside =
                 if number == 1 { entry.clone() } else { entry.with_added_extension(number.to_string()) };
-            let aside = aside.with_added_extension(SUFFIX);
+            let aside = aside.with_added_extension(ASIDE);
             match renameat_with(CWD, &entry, CWD, &aside, RenameFlags::NOREPLACE).map_err(io::Error::from) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
                 // Not every file system takes that flag.

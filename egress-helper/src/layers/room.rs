@@ -11,7 +11,6 @@ use egress_system::clock::changed_at;
 use egress_system::held::Held;
 use nix::sys::statvfs::statvfs;
 
-use super::stored::MAX_DEPTH;
 use crate::helper::Helper;
 use crate::sandboxes::Sandbox;
 
@@ -85,7 +84,7 @@ impl Usage {
         for entry in fs::read_dir(folder.path()).into_iter().flatten().flatten() {
             let (Ok(found), path) = (entry.metadata(), path.join(entry.file_name())) else { continue };
             // What lies too deep to be measured counts as too much.
-            let is_too_deep = path.components().count() > MAX_DEPTH;
+            let is_too_deep = path.components().count() > StoredLayer::MAX_DEPTH;
             let size = if is_too_deep { MARGIN } else { found.blocks() * 512 };
             self.size += size;
             if changed_at(&found) >= since {

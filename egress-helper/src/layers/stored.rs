@@ -26,7 +26,6 @@ const WRITABLE: &str = "writable.json";
 const MAX_WRITABLE: usize = 4096;
 /// How long `egress files` may hold up a start.
 const LOCK_WITHIN: Duration = Duration::from_secs(10);
-pub(super) const MAX_DEPTH: usize = 128;
 
 pub(super) fn folder(instance: &Instance, spec: &Spec, real: &Path) -> PathBuf {
     let hash = hex::encode(&Sha256::digest(real.as_os_str().as_encoded_bytes())[..6]);
@@ -138,7 +137,7 @@ fn find_detached(
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
         let (name, path) = (entry.file_name(), path.join(entry.file_name()));
         let Ok(folder) = upper.below(&name) else { continue };
-        if !folder.is_dir() || path.components().count() > MAX_DEPTH {
+        if !folder.is_dir() || path.components().count() > StoredLayer::MAX_DEPTH {
             continue;
         }
         let attribute = |name| {

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use egress_files::{Access, Cause, MOUNT_POINT_MODE, Place};
+use egress_files::{ASIDE, Access, Cause, MOUNT_POINT_MODE, Place};
 use egress_proto::Plan;
 use egress_proto::paths::LAYOUT_INSIDE;
 use egress_system::held::Held;
@@ -182,10 +182,9 @@ impl<'a> Tree<'a> {
             match entry.symlink_metadata() {
                 Ok(found) if found.is_dir() == is_dir => continue,
                 // The command of an earlier run has put something else there.
-                Ok(_) => fs::rename(
-                    &entry,
-                    entry.with_added_extension(format!("{}.egress-held", self.view.began)),
-                )?,
+                Ok(_) => {
+                    fs::rename(&entry, entry.with_added_extension(format!("{}.{ASIDE}", self.view.began)))?
+                }
                 Err(_) => {}
             }
             match is_dir {

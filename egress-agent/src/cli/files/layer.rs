@@ -130,11 +130,8 @@ impl Layer {
 
     fn check_loss(&self, change: &Change) -> Result<()> {
         let (path, mask) = (&change.path, &self.stored.mask);
-        let holds_a_store = mask
-            .absent
-            .iter()
-            .chain(mask.files.keys())
-            .any(|store| store.starts_with(path) && self.real_path(store).exists());
+        let holds_a_store =
+            mask.paths().any(|store| store.starts_with(path) && self.real_path(store).exists());
         let shown = self.real_path(path);
         match change.effect {
             Effect::Unchanged => Ok(()),

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use egress_audit::inert;
 use egress_files::real_path;
 use egress_system::instance::Instance;
+use egress_system::user::behind_sudo;
 use nix::unistd::{Uid, User};
 
 use super::{Answer, Common};
@@ -139,11 +140,7 @@ impl Choice {
     fn uid(&self) -> Result<Option<u32>> {
         let own = Uid::effective();
         let Some(name) = &self.user else {
-            return Ok(if own.is_root() {
-                std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok())
-            } else {
-                Some(own.as_raw())
-            });
+            return Ok(if own.is_root() { behind_sudo() } else { Some(own.as_raw()) });
         };
         let uid = name.parse().ok().or(User::from_name(name)?.map(|user| user.uid.as_raw()));
         let uid = uid.with_context(|| format!("--user: there is no user `{}`", inert(name)))?;

@@ -130,8 +130,7 @@ fn text_of(file: io::Result<Held>) -> String {
     let Ok((found, file)) = file.and_then(|file| Ok((file.metadata()?, file))) else { return String::new() };
     let runs = if found.is_file() && found.mode() & 0o111 != 0 { "(executable)\n" } else { "" };
     if found.is_symlink() {
-        let target = nix::fcntl::readlinkat(&file, "");
-        format!("(a link to {})\n", target.unwrap_or_default().display())
+        format!("(a link to {})\n", file.link_target().unwrap_or_default().display())
     } else if found.is_file() {
         let binary = |_| format!("(not text: {} bytes, written at {})\n", found.len(), found.mtime());
         format!("{runs}{}", file.text(MAX_TEXT).unwrap_or_else(binary))

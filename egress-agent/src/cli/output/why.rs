@@ -48,9 +48,9 @@ pub(super) fn run(common: &Common) -> anyhow::Result<Answer> {
 pub(super) fn file(path: &Path, common: &Common) -> anyhow::Result<Answer> {
     let places = places()
         .context("`egress why` works only inside a sandbox; out here, use `egress explain file:PATH`")?;
-    let (real, place) = places.judge(&std::path::absolute(path)?);
-    // The link at a git configuration leads to the sandbox's copy.
     let named = std::path::absolute(path)?;
+    let (real, place) = places.judge(&named);
+    // The link at a git configuration leads to the sandbox's copy.
     let (real, place) = places.0.get(&named).map_or((real, place), |place| (named, *place));
     let line = match common.json {
         true => json!({"path": real.to_string_lossy(), "access": place.access, "cause": place.cause, "flag": place.flag()}).to_string(),

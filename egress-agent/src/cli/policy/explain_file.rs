@@ -6,16 +6,14 @@ use anyhow::Context;
 use egress_files::{Access, Caller, Cause, Layout, Protected};
 use egress_policy::{Agent, Files, Outcome};
 use egress_proto::FilesPlan;
+use egress_system::user::behind_sudo;
 use nix::unistd::{Uid, User};
 use serde_json::json;
 
 use super::{Answer, Out};
 
 pub(super) fn run(agent: &Agent, path: &str, state_dir: &Path, out: &mut Out) -> anyhow::Result<Answer> {
-    let from_sudo = std::env::var("SUDO_UID")
-        .ok()
-        .filter(|_| Uid::effective().is_root())
-        .and_then(|uid| uid.parse().ok());
+    let from_sudo = behind_sudo();
     let home = from_sudo
         .and_then(|uid| User::from_uid(Uid::from_raw(uid)).ok()?)
         .map(|account| ("HOME", account.dir.into()));
