@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use egress_tests::{Lab, Network};
+use egress_tests::{Lab, Network, wait_until};
 
 #[test]
 fn a_decision_names_its_agent_policy_rule_and_even_a_short_lived_process() {
@@ -40,8 +40,15 @@ fn a_flow_does_not_wait_for_the_helper_and_is_on_record_even_if_all_die_after_it
     // The first inspected request fetches the machine's roots.
     probe.expect("https('docs.example')", "200");
     lab.audit().expect("event=close");
-    let before = lab.audit().text();
     daemon.process().signal(nix::sys::signal::Signal::SIGSTOP);
+    // Its threads go on until one of them has taken the signal.
+    wait_until("the helper has stopped", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", daemon.process().pid())).unwrap();
+        let mut states =
+            threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+        states.all(|state| state.contains(") T "))
+    });
+    let before = lab.audit().text();
     probe.expect("http('docs.example')", "200").expect("https('docs.example')", "200");
     daemon.kill();
     assert_eq!(lab.audit().text().matches("allow").count(), before.matches("allow").count());

@@ -37,7 +37,10 @@ fn the_network_survives_a_handled_ctrl_c_which_arrives_once() {
     terminal
         .enter("import signal; hits = []; signal.signal(2, lambda *_: hits.append(os.write(1, b'caught')))");
     terminal.wait_for("ok");
+    // Python would put its handler off if the signal came just before a read that blocks.
+    terminal.enter("while not hits: os.write(1, b'~'); __import__('time').sleep(.05)").wait_for("~");
     terminal.press("\x03").wait_for("caught");
+    terminal.wait_for("ok");
     terminal.enter("tcp('docs.example')").wait_for("ok");
     assert_eq!(terminal.enter("len(hits)").wait_for("\r\n"), "1");
 }
