@@ -227,12 +227,15 @@ fn carry(sandbox: Current, flow: &mut Flow, packet: &Packet) -> Result<(), u16> 
     let meter = sandbox.meter().filter(|meter| meter.cut.get() == 0).ok_or(report(cause::CUT))?;
 
     let generation = sandbox.state.generation.get();
-    let is_current = flow.generation == generation;
+    // Threads that share a UDP socket may match a flow while another rewrites it, and so see the address of one peer
+    // with the port of another. A datagram therefore looks its own destination up each time. TCP locks its socket.
+    let is_current = packet.is_tcp() && flow.generation == generation;
     // The daemon removes a grant and then raises the generation. A grant that was read before the generation
     // could be that one, and the flow would keep it for good.
     fence();
+    let mut ends = flow.ends;
     if !is_current {
-        flow.ends = if flow.kind == flow::INBOUND {
+        ends = if flow.kind == flow::INBOUND {
             let is_open = match from_this_host(sandbox, &packet.to, &packet.from) {
                 true => sandbox.listens_on(packet.from.port),
                 false => sandbox.admits_peer(packet.to.address, packet.from.port),
@@ -240,17 +243,18 @@ fn carry(sandbox: Current, flow: &mut Flow, packet: &Packet) -> Result<(), u16> 
             if is_open { u64::MAX } else { 0 }
         } else {
             sandbox
-                .grant(&flow.peer)
+                .grant(&packet.to)
                 .filter(|grant| grant.route == route::DIRECT)
                 .map_or(0, |grant| grant.ends)
         };
-        if flow.ends != 0 {
+        flow.ends = ends;
+        if ends != 0 {
             // Another thread that finds the flow current goes on to read when it ends.
             fence();
             flow.generation = generation;
         }
     }
-    if flow.ends != u64::MAX && now() >= flow.ends {
+    if ends != u64::MAX && now() >= ends {
         return Err(report(cause::NO_GRANT));
     }
 
