@@ -3,66 +3,22 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use aya::maps::MapInfo;
-use aya::programs::{LsmCgroup, Program as Any, ProgramError, ProgramFd};
-use aya::{Btf, Ebpf, EbpfLoader};
 use nix::fcntl::{OFlag, openat};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
+use parking_lot::Mutex;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 use sha2::{Digest, Sha256};
 
-use super::btf::KernelTypes;
+use super::hooks::{Hook, NETWORK_PROGRAMS, SECURITY_PROGRAMS};
+use super::object::{self, Object};
 use super::sys;
 use crate::cgroup::Cgroup;
 use crate::clock::boot_time;
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("egress.bpf.o");
-
-/// Values of the kernel's `enum bpf_attach_type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hook {
-    Ingress = 0,
-    Egress = 1,
-    SockCreate = 2,
-    SockOps = 3,
-    Connect4 = 10,
-    Connect6 = 11,
-    Sendmsg4 = 14,
-    Sendmsg6 = 15,
-    Recvmsg4 = 19,
-    Recvmsg6 = 20,
-    Getpeername4 = 29,
-    Getpeername6 = 30,
-    SockRelease = 34,
-    Security = 43,
-}
-
-const NETWORK_PROGRAMS: [(&str, Hook); 13] = [
-    ("egress", Hook::Egress),
-    ("ingress", Hook::Ingress),
-    ("create", Hook::SockCreate),
-    ("release", Hook::SockRelease),
-    ("tcp_state", Hook::SockOps),
-    ("connect4", Hook::Connect4),
-    ("connect6", Hook::Connect6),
-    ("sendmsg4", Hook::Sendmsg4),
-    ("sendmsg6", Hook::Sendmsg6),
-    ("recvmsg4", Hook::Recvmsg4),
-    ("recvmsg6", Hook::Recvmsg6),
-    ("getpeername4", Hook::Getpeername4),
-    ("getpeername6", Hook::Getpeername6),
-];
-
-const SECURITY_PROGRAMS: [(&str, &str); 3] = [
-    ("unix_create", "socket_post_create"),
-    ("unix_connect", "unix_stream_connect"),
-    ("unix_send", "unix_may_send"),
-];
 
 pub(super) struct Loaded {
     /// The wall is the first. It uses every map.
@@ -80,30 +36,17 @@ pub(super) struct Program {
 impl Loaded {
     /// Goes on with each of the `kept` maps that the object names.
     pub(super) fn from_object(kept: &HashMap<String, OwnedFd>) -> Result<Self> {
-        // Reading the kernel's types is slow, and the loader reads a copy of its own.
-        let kernel_types = std::thread::spawn(|| runs_security_hooks().then(Btf::from_sys_fs));
         let debug = tracing::enabled!(tracing::Level::DEBUG);
-        let mut object = open_object(debug, kept)?;
+        let object = Object::open(debug, kept)?;
+        let mut programs = load_network_programs(&object)?;
         if debug {
-            forward_debug_output(&mut object)?;
+            forward_debug_output(&programs[0])?;
         }
-
-        let mut programs = load_network_programs(&mut object)?;
-        let types = kernel_types.join().ok().flatten();
-        let load = |types: &Result<Btf, _>| match types {
-            Ok(types) => load_security_programs(&mut object, types),
-            Err(error) => Err(anyhow!("{error}")),
-        };
-        match types.as_ref().map(load) {
+        match runs_security_hooks().then(|| load_security_programs(&object)) {
             Some(Ok(loaded)) => programs.extend(loaded),
             Some(Err(error)) => tracing::warn!("guarding Unix sockets without BPF: {error:#}"),
             None => {}
         }
-        // The two copies of the kernel's types are most of the memory that the daemon ever needs when idle.
-        std::thread::spawn(move || {
-            drop((types, object));
-            crate::heap::trim();
-        });
         Self::with_maps(programs)
     }
 
@@ -124,7 +67,7 @@ impl Loaded {
                 attached => attached?,
             };
             for descriptor in attached.into_iter().rev() {
-                let (name, maps) = sys::describe(descriptor.as_fd())?;
+                let sys::Description { name, maps, .. } = sys::describe(descriptor.as_fd())?;
                 // A container's cgroup may have the programs of systemd or of a network plug-in too.
                 if maps.into_iter().filter_map(|id| MapInfo::from_id(id).ok()).any(|map| is_bindings(&map)) {
                     programs.push(Program { name, hook, descriptor });
@@ -140,7 +83,7 @@ impl Loaded {
 
     fn with_maps(programs: Vec<Program>) -> Result<Self> {
         let mut maps = HashMap::new();
-        for id in sys::describe(programs[0].descriptor.as_fd())?.1 {
+        for id in sys::describe(programs[0].descriptor.as_fd())?.maps {
             let info = MapInfo::from_id(id)?;
             let name = info.name_as_str().unwrap_or_default();
             // The others are constants, and the loader's own.
@@ -159,14 +102,14 @@ fn is_bindings(map: &MapInfo) -> bool {
 /// Differs between any two ways in which the programs can be built or loaded.
 pub(super) fn build_id() -> String {
     let settings = [tracing::enabled!(tracing::Level::DEBUG), runs_security_hooks()].map(u8::from);
-    hex::encode(&Sha256::new_with_prefix(OBJECT).chain_update(settings).finalize()[..8])
+    hex::encode(&Sha256::new_with_prefix(object::BYTES).chain_update(settings).finalize()[..8])
 }
 
 /// Whether `bpf` is among the active security modules. If it is not, security programs load and attach
 /// without an error, and never run.
 pub fn runs_security_hooks() -> bool {
     let from_own_mount = |_| -> io::Result<String> {
-        let file = openat(detached_mount("securityfs")?, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
+        let file = openat(mount_securityfs()?, "lsm", OFlag::O_CLOEXEC, Mode::empty())?;
         io::read_to_string(File::from(file))
     };
     let modules = fs::read_to_string("/sys/kernel/security/lsm").or_else(from_own_mount).unwrap_or_default();
@@ -176,66 +119,38 @@ pub fn runs_security_hooks() -> bool {
 
 /// Loads them and lets them go. A kernel may list the module and still refuse its programs.
 pub fn try_security_programs() -> Result<()> {
-    load_security_programs(&mut open_object(false, &HashMap::new())?, &Btf::from_sys_fs()?).map(drop)
+    load_security_programs(&Object::open(false, &HashMap::new())?).map(drop)
 }
 
 /// This mount appears nowhere, and goes with its descriptor.
-fn detached_mount(kind: &str) -> io::Result<OwnedFd> {
-    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+fn mount_securityfs() -> io::Result<OwnedFd> {
+    let context = fsopen("securityfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_create(&context)?;
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
 }
 
-fn open_object(debug: bool, kept: &HashMap<String, OwnedFd>) -> Result<Ebpf> {
-    let (types, mut loader) = (KernelTypes::read(), EbpfLoader::new());
-    // The loader takes a map that exists only by a path.
-    let pins = (!kept.is_empty()).then(|| detached_mount("bpf")).transpose().context("mounting bpffs")?;
-    for ((name, map), pins) in kept.iter().zip(pins.iter().cycle()) {
-        let path = format!("/proc/self/fd/{}/{name}", pins.as_raw_fd());
-        sys::pin(map.as_fd(), &path).with_context(|| format!("keeping the map {name}"))?;
-        loader.map_pin_path(name, PathBuf::from(path));
-    }
-    let offset = |structure, field| types.offset(structure, field).unwrap_or(0);
-    Ok(loader
-        .btf(None)
-        .override_global("TASK_GROUP_LEADER", &offset("task_struct", "group_leader"), true)
-        .override_global("TASK_COMM", &offset("task_struct", "comm"), true)
-        .override_global("SOCK_UID", &offset("sock", "sk_uid"), true)
-        .override_global("WEAKLY_ORDERED", &u32::from(!cfg!(target_arch = "x86_64")), true)
-        .override_global(aya_log::LEVEL, &if debug { u8::MAX } else { 0 }, true)
-        .load(OBJECT)?)
-}
-
-/// The wall takes the verifier as long as all the others together, so it has a thread of its own.
-fn load_network_programs(object: &mut Ebpf) -> Result<Vec<Program>> {
-    let mut by_name: HashMap<_, _> = object.programs_mut().collect();
-    let [wall, others @ ..] = NETWORK_PROGRAMS.map(|(name, hook)| (name, hook, by_name.remove(name)));
-    let load = |(name, hook, program): (&str, Hook, Option<&mut Any>)| {
-        let program = program.with_context(|| format!("the object lacks `{name}`"))?;
-        match program {
-            Any::CgroupSkb(program) => program.load(),
-            Any::CgroupSock(program) => program.load(),
-            Any::CgroupSockAddr(program) => program.load(),
-            Any::SockOps(program) => program.load(),
-            _ => bail!("`{name}` is not a cgroup program"),
-        }
-        .map_err(|error| refused(name, error))?;
-        own(name, hook, program.fd()?)
+/// The verifier takes most of a start, so two threads take the programs in turn.
+fn load_network_programs(object: &Object) -> Result<Vec<Program>> {
+    let waiting = Mutex::new(NETWORK_PROGRAMS.into_iter());
+    let load_some = || -> Result<Vec<_>> {
+        let load = |(name, hook): (&str, Hook)| {
+            Ok(Program { name: name.into(), hook, descriptor: object.load(name, hook)? })
+        };
+        std::iter::from_fn(|| waiting.lock().next()).map(load).collect()
     };
     std::thread::scope(|scope| {
-        let wall = scope.spawn(move || load(wall));
-        let others = others.map(load);
-        let wall = wall.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        std::iter::once(wall).chain(others).collect()
+        let other = std::thread::Builder::new().spawn_scoped(scope, load_some)?;
+        let mut programs = load_some()?;
+        programs.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        programs.sort_by_key(|program| NETWORK_PROGRAMS.iter().position(|(_, hook)| *hook == program.hook));
+        Ok(programs)
     })
 }
 
-fn load_security_programs(object: &mut Ebpf, types: &Btf) -> Result<Vec<Program>> {
+fn load_security_programs(object: &Object) -> Result<Vec<Program>> {
     let load = |(name, hook): (&str, &str)| {
-        let program: &mut LsmCgroup =
-            object.program_mut(name).context("the object lacks a security program")?.try_into()?;
-        program.load(hook, types).map_err(|error| refused(name, error))?;
-        own(name, Hook::Security, program.fd()?)
+        let descriptor = object.load_for_security_hook(name, hook)?;
+        Ok(Program { name: name.into(), hook: Hook::Security, descriptor })
     };
     let programs = SECURITY_PROGRAMS.into_iter().map(load).collect::<Result<Vec<_>>>()?;
     // Before Linux 6.4, arm64 loads these programs and then cannot attach them. Only a trial tells, since
@@ -260,8 +175,8 @@ fn try_attaching(program: &Program) -> Result<()> {
     attached
 }
 
-fn forward_debug_output(object: &mut Ebpf) -> Result<()> {
-    let mut logger = aya_log::EbpfLogger::init(object)?;
+fn forward_debug_output(wall: &Program) -> Result<()> {
+    let mut logger = aya_log::EbpfLogger::init_from_id(sys::describe(wall.descriptor.as_fd())?.id)?;
     std::thread::Builder::new().name("bpf-log".into()).spawn(move || {
         loop {
             let _ = poll(&mut [PollFd::new(logger.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
@@ -269,17 +184,4 @@ fn forward_debug_output(object: &mut Ebpf) -> Result<()> {
         }
     })?;
     Ok(())
-}
-
-/// The verifier's account runs to thousands of lines, and its complaint is among the last.
-fn refused(name: &str, error: ProgramError) -> anyhow::Error {
-    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
-    let log = verifier_log.to_string();
-    tracing::debug!("{log}");
-    let lines: Vec<_> = log.lines().collect();
-    anyhow!("the kernel refused `{name}`: {io_error}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"))
-}
-
-fn own(name: &str, hook: Hook, program: &ProgramFd) -> Result<Program> {
-    Ok(Program { name: name.into(), hook, descriptor: program.as_fd().try_clone_to_owned()? })
 }

@@ -7,8 +7,10 @@
 //! ```
 
 mod btf;
+mod hooks;
 mod load;
 mod maps;
+mod object;
 mod origins;
 mod programs;
 mod ring;

@@ -12,7 +12,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result};
 use egress_common::{Binding, MAX_SANDBOXES, Sandbox};
 
-use super::load::{self, Hook, Loaded};
+use super::hooks::Hook;
+use super::load::{self, Loaded};
 use super::maps::FOR_THE_DAEMON;
 use super::sys::{self, Table};
 use crate::cgroup::Cgroup;
@@ -46,10 +47,13 @@ impl Programs {
             left => {
                 let mut kept = left.map(|left| left.maps).unwrap_or_default();
                 let records = kept.remove(RECORDS);
+                let make = || sys::create_shared(RECORDS, size_of::<record_queue::Shared>());
+                // Clearing its megabytes need not hold up the other maps.
+                let making = std::thread::Builder::new().spawn(move || records.map_or_else(make, Ok))?;
                 let mut loaded = Loaded::from_object(&kept)
                     .context("loading the kernel programs, which need root and Linux 6.1 or later")?;
-                let make = || sys::create_shared(RECORDS, size_of::<record_queue::Shared>());
-                let records = records.map_or_else(make, Ok).context("making the queue for records")?;
+                let records = making.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                let records = records.context("making the queue for records")?;
                 sys::bind(loaded.programs[0].descriptor.as_fd(), records.as_fd())?;
                 loaded.maps.insert(RECORDS.into(), records);
                 loaded
