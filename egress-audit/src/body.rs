@@ -1,20 +1,23 @@
 //! An event on its way from a process that is not trusted to the log, which gives it its place in the chain.
 
 use std::io::{self, ErrorKind};
-use std::time::SystemTime;
 
 use crate::Event;
-use crate::line::{self, Head, MAX_LINE, SIGNED_EVENTS};
+use crate::index::{Summary, Version};
+use crate::line::{self, MAX_LINE, SIGNED_EVENTS};
 use crate::record::Fields;
 
 /// More than the fields that the log puts before a body.
 const HEAD_BYTES: usize = 256;
+/// Stands for those fields while a body is checked.
+const SOME_HEAD: &[u8] = br#"{"v":1,"seq":1,"time":"1970-01-01T00:00Z","prev":"","#;
 
 /// One JSON object that is fit to become a record.
 pub struct Body {
     pub(crate) text: String,
     /// The session that it ends, if it is an `exit`.
     pub(crate) exit_of: Option<String>,
+    pub(crate) summary: Summary,
     closes: Option<u64>,
     may_open_flow: bool,
 }
@@ -32,12 +35,12 @@ impl Body {
     /// Refuses what would break the chain, hide a second line, or pass for one of the log's own records.
     pub fn check(bytes: Vec<u8>) -> io::Result<Body> {
         let invalid = || io::Error::new(ErrorKind::InvalidData, "it is not the body of a record");
-        let is_printable = bytes.iter().all(|byte| (b' '..=b'~').contains(byte));
+        // With no early exit, this is vectorised.
+        let is_printable = bytes.iter().fold(true, |so_far, byte| so_far & (b' '..=b'~').contains(byte));
         if !is_printable || bytes.len() + HEAD_BYTES >= MAX_LINE {
             return Err(invalid());
         }
-        let mut whole = Vec::with_capacity(bytes.len() + HEAD_BYTES);
-        line::join(&mut whole, Head::default(), SystemTime::UNIX_EPOCH.into(), &bytes)?;
+        let whole = [SOME_HEAD, bytes.strip_prefix(b"{").ok_or_else(invalid)?].concat();
         // This also refuses a second `v`, `seq`, `time` or `prev`.
         let fields = Fields::parse(&whole).ok_or_else(invalid)?;
         let is_the_logs_own = SIGNED_EVENTS.contains(&&*fields.event) || &*fields.event == "rules";
@@ -46,6 +49,7 @@ impl Body {
         }
         Ok(Body {
             exit_of: fields.session.as_deref().filter(|_| &*fields.event == "exit").map(str::to_owned),
+            summary: Summary::of(&fields, Version::default()),
             closes: fields.closes(),
             may_open_flow: fields.may_open_flow(),
             text: String::from_utf8(bytes).map_err(|_| invalid())?,
@@ -67,9 +71,12 @@ impl Body {
     }
 
     pub fn set_flow(&mut self, flow: u64) {
-        if let Some(old) = self.closes.replace(flow) {
-            // No string can hold this text, as its quotes would be escaped.
-            self.text = self.text.replacen(&format!(r#","flow":{old},"#), &format!(r#","flow":{flow},"#), 1);
+        let Some(old) = self.closes else { return };
+        // No string can hold this text, as its quotes would be escaped.
+        let text = self.text.replacen(&format!(r#","flow":{old},"#), &format!(r#","flow":{flow},"#), 1);
+        // Checked again, so that the index says what the text does, however a daemon has laid that out.
+        if let Ok(changed) = Body::check(text.into()) {
+            *self = changed;
         }
     }
 }

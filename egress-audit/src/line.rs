@@ -106,7 +106,11 @@ pub(crate) fn hash(line: &[u8]) -> Hash {
 
 pub(crate) fn hex_of(hash: &Hash) -> [u8; 64] {
     const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    std::array::from_fn(|i| DIGITS[usize::from(hash[i / 2] >> (4 - i % 2 * 4) & 15)])
+    let mut digits = [0; 64];
+    for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(hash) {
+        *pair = [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
+    }
+    digits
 }
 
 impl From<SystemTime> for Time {
@@ -143,7 +147,7 @@ impl Ascii {
 
 impl Formatter for Ascii {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
-        if self.wanted + text.len() <= MAX_STRING && text.bytes().all(|byte| byte < 0x7f) {
+        if self.wanted + text.len() <= MAX_STRING && text.bytes().fold(0, u8::max) < 0x7f {
             self.wanted += text.len();
             return out.write_all(text.as_bytes());
         }

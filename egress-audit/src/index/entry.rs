@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use egress_policy::Outcome;
+use jiff::Timestamp;
 
 use crate::Filter;
 use crate::filter::normal;
@@ -46,6 +47,16 @@ enum Kind {
 #[derive(Clone, Copy)]
 pub(crate) struct Entry(u128);
 
+/// What the index takes of a record.
+#[derive(Clone, Copy)]
+pub(crate) struct Summary {
+    pub(crate) seq: u64,
+    pub(crate) time: Timestamp,
+    pub(crate) closes: Option<u64>,
+    /// The parts of its entry that do not depend on its place in the log.
+    pub(crate) tags: u128,
+}
+
 /// A [`Filter`] in the index's terms.
 pub(crate) struct Probe {
     /// An entry must equal one of these values under its mask.
@@ -55,9 +66,11 @@ pub(crate) struct Probe {
 
 impl Entry {
     /// `seq` is what the line's place in its block implies.
-    pub(super) fn new(len: usize, seq: u64, record: Option<&Fields>, version: Version) -> Entry {
-        let described =
-            record.filter(|record| record.seq == seq).and_then(|record| describe(record, version));
+    pub(super) fn new(len: usize, seq: u64, record: Option<Summary>) -> Entry {
+        let described = record.filter(|record| record.seq == seq).and_then(|record| {
+            let back = record.closes.map_or(Some(0), |flow| u32::try_from(seq.checked_sub(flow)?).ok())?;
+            Some(record.tags | put(FLOW, back))
+        });
         Entry(put(LEN, len as u32) | described.unwrap_or(0))
     }
 
@@ -90,6 +103,26 @@ impl Entry {
 
     fn get(self, part: u128) -> u64 {
         ((self.0 & part) >> part.trailing_zeros()) as u64
+    }
+}
+
+impl Summary {
+    pub(crate) fn of(record: &Fields, version: Version) -> Summary {
+        let closes = record.closes().filter(|_| record.outcome().is_none());
+        let (kind, opens_none) = match record.outcome() {
+            Some(outcome) => (outcome.into(), version != Version::First && !record.may_open_flow()),
+            None if closes.is_some() => (Kind::Close, false),
+            None if &*record.event == "seal" => (Kind::Seal, false),
+            None => (Kind::Other, false),
+        };
+        let host = record.host.as_deref().map(normal);
+        let tags = put(KIND, kind as u32)
+            | put(FLOW, opens_none.into())
+            | record.agent.as_deref().map_or(0, |agent| tag(AGENT, agent))
+            | record.session.as_deref().map_or(0, |session| tag(SESSION, session))
+            | host.map_or(0, |host| tag(HOST, &host) | tag(DOMAIN, domain(&host)))
+            | record.ip.map_or(0, ip_tag);
+        Summary { seq: record.seq, time: record.time, closes, tags }
     }
 }
 
@@ -161,26 +194,6 @@ fn kinds_of(event: &str) -> u32 {
         "close" => bit(Kind::Close) | bit(Kind::Other),
         _ => DECISIONS | bit(Kind::Other),
     }
-}
-
-fn describe(record: &Fields, version: Version) -> Option<u128> {
-    let (kind, back) = match (record.outcome(), record.closes()) {
-        (Some(outcome), _) => {
-            (outcome.into(), u32::from(version != Version::First && !record.may_open_flow()))
-        }
-        (None, Some(flow)) => (Kind::Close, u32::try_from(record.seq.checked_sub(flow)?).ok()?),
-        (None, None) if &*record.event == "seal" => (Kind::Seal, 0),
-        (None, None) => (Kind::Other, 0),
-    };
-    let host = record.host.as_deref().map(normal);
-    Some(
-        put(KIND, kind as u32)
-            | put(FLOW, back)
-            | record.agent.as_deref().map_or(0, |agent| tag(AGENT, agent))
-            | record.session.as_deref().map_or(0, |session| tag(SESSION, session))
-            | host.map_or(0, |host| tag(HOST, &host) | tag(DOMAIN, domain(&host)))
-            | record.ip.map_or(0, ip_tag),
-    )
 }
 
 fn domain(name: &str) -> &str {

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use self::entry::ENTRY_BYTES;
-pub(crate) use self::entry::{Entry, Probe, Version};
+pub(crate) use self::entry::{Entry, Probe, Summary, Version};
 use crate::line::{self, Hash, MAX_LINE};
 use crate::lines::Forward;
 use crate::record::Fields;
@@ -65,6 +65,10 @@ pub(crate) struct Builder {
 
 impl Builder {
     pub(crate) fn push(&mut self, offset: u64, line: &[u8], record: Option<&Fields>, hash: Hash) {
+        self.push_summary(offset, line, record.map(|record| Summary::of(record, self.version)), hash);
+    }
+
+    pub(crate) fn push_summary(&mut self, offset: u64, line: &[u8], record: Option<Summary>, hash: Hash) {
         if self.entries.is_empty() {
             self.bytes.start = offset;
             self.first_seq = record.map_or(0, |record| record.seq);
@@ -74,7 +78,7 @@ impl Builder {
             self.times = (self.times.0.min(second), self.times.1.max(second));
         }
         let seq = self.first_seq.wrapping_add(self.entries.len() as u64);
-        self.entries.push(Entry::new(line.len() + 1, seq, record, self.version).to_bytes());
+        self.entries.push(Entry::new(line.len() + 1, seq, record).to_bytes());
         (self.bytes.end, self.last_hash) = (offset + line.len() as u64 + 1, hash);
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::files;
-use crate::index::Builder;
+use crate::index::{Builder, Summary};
 use crate::line::{self, Head, MAX_LINE, Time};
 use crate::record::Fields;
 
@@ -40,7 +40,7 @@ impl Active {
         let (draft, file) = open_draft(&path)?;
         let mut active = Active::new(file, open_to_append(&draft)?, &path, head, begun, 0)?;
         // An empty file cannot have been truncated.
-        let _ = active.write(first)?;
+        let _ = active.write(first, None)?;
         fs::rename(draft, path)?;
         Ok(active)
     }
@@ -50,8 +50,8 @@ impl Active {
         Active::new(file, open_to_append(path)?, path, head, begun, len)
     }
 
-    /// Ends `line` with a newline and writes it.
-    pub(super) fn write(&mut self, line: &mut Vec<u8>) -> io::Result<Written> {
+    /// Ends `line` with a newline and writes it. Without a `summary`, the line is parsed for the index.
+    pub(super) fn write(&mut self, line: &mut Vec<u8>, summary: Option<Summary>) -> io::Result<Written> {
         if line.len() >= MAX_LINE {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the record is larger than 1 MiB"));
         }
@@ -60,7 +60,13 @@ impl Active {
         let written = if self.has_torn_tail { self.overwrite(line) } else { self.append(line) };
         if matches!(written, Ok(Written::Whole)) {
             let record = &line[..line.len() - 1];
-            self.index.push(self.len, record, Fields::parse(record).as_ref(), hash);
+            match summary {
+                Some(summary) => {
+                    let placed = Summary { seq: self.head.seq.saturating_add(1), ..summary };
+                    self.index.push_summary(self.len, record, Some(placed), hash);
+                }
+                None => self.index.push(self.len, record, Fields::parse(record).as_ref(), hash),
+            }
             if self.index.is_full() {
                 self.flush_index();
             }

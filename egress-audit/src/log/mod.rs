@@ -29,6 +29,7 @@ use self::own::{Own, begin_file};
 use self::recover::{Repair, Tail};
 pub use self::rules::Subject;
 use self::rules::{LINES_PER_RECORD, Part, Position, RulesRecord, Stated};
+use crate::index::Summary;
 use crate::keys::Signer;
 use crate::line::{self, Time};
 use crate::{Actor, Body, Checkpoint, Damage, Error, Event, PublicKey, files};
@@ -416,23 +417,31 @@ impl Log {
     }
 
     fn write_body(&mut self, body: &Body, time: Time) -> io::Result<()> {
-        self.write_line(time, |log| line::join(&mut log.line, log.active.head, time, body.text.as_bytes()))
+        let summary = Summary { time: time.0, ..body.summary };
+        self.write_line(time, Some(summary), |log| {
+            line::join(&mut log.line, log.active.head, time, body.text.as_bytes())
+        })
     }
 
     fn write_own(&mut self, record: &Own, time: Time) -> io::Result<()> {
-        self.write_line(time, |log| record.encode(&mut log.line, log.active.head, &log.signer, time))
+        self.write_line(time, None, |log| record.encode(&mut log.line, log.active.head, &log.signer, time))
     }
 
     fn write_rules(&mut self, record: &RulesRecord, time: Time) -> io::Result<()> {
-        self.write_line(time, |log| line::encode(&mut log.line, log.active.head, time, record))
+        self.write_line(time, None, |log| line::encode(&mut log.line, log.active.head, time, record))
     }
 
     /// `encode` fills `line`. It is called again after a gap, whose record takes this one's place in the chain.
-    fn write_line(&mut self, time: Time, encode: impl Fn(&mut Log) -> io::Result<()>) -> io::Result<()> {
+    fn write_line(
+        &mut self,
+        time: Time,
+        summary: Option<Summary>,
+        encode: impl Fn(&mut Log) -> io::Result<()>,
+    ) -> io::Result<()> {
         self.latest = time;
         for _ in 0..WRITE_ATTEMPTS {
             encode(self)?;
-            if self.active.write(&mut self.line)? == Written::Whole {
+            if self.active.write(&mut self.line, summary)? == Written::Whole {
                 return Ok(());
             }
             self.go_on_after_gap(time)?;
