@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub use addresses::Range;
 pub use answers::Source;
 pub(crate) use labels::Standing;
+use names::with_suggestion;
 pub(crate) use suggestions::is_known_not_http;
 
 use crate::address::is_restricted;
@@ -37,7 +38,7 @@ impl Agent {
     /// Every port on which a rule allows the name, sorted.
     pub fn ports(&self, host: &HostName, now: u64) -> Vec<(u16, Protocol)> {
         let mut ports = self.listed_ports(host);
-        ports.retain(|&(port, protocol)| self.judge_name(host, port, protocol, now).is_ok());
+        ports.retain(|&(port, protocol)| self.weigh_name(host, port, protocol, now).is_ok());
         ports
     }
 
@@ -73,11 +74,17 @@ impl Agent {
     ) -> Result<Permit, Refusal> {
         let ip = ip.to_canonical();
         let direct = self.judge_address(ip, port, protocol, now);
-        let judge = |host| self.judge_name_at(host, ip, port, protocol, now);
+        let denied = self.denied_answer(ip, |rule| rule.covers(port, protocol));
+        let judge = |host| denied.clone().map_or_else(|| self.weigh_name(host, port, protocol, now), Err);
         let verdicts = names.iter().map(|host| (judge(host), Some(host))).chain([(direct, None)]);
         let (verdict, host) = verdicts
             .min_by_key(|(verdict, host)| std::cmp::Reverse((verdict_rank(verdict, host.is_some()), *host)))
             .unwrap_or((Err(Reason::AddressNotAllowed.into()), None));
+        let suggest = |host| self.suggest_at(host, ip, port, protocol, now);
+        let verdict = match host {
+            Some(host) => verdict.map_err(|refusal| with_suggestion(refusal, || suggest(host))),
+            None => verdict,
+        };
         let verdict = verdict.map(|permit| self.raise_check(permit, ip.into(), port, protocol, now));
         let verdict = verdict.map(|permit| self.mark_names(permit, names, ip, port, protocol));
         self.observe(verdict, host, Some(ip)).map(|permit| self.mark_observed(permit, names, Some(ip)))
@@ -94,10 +101,8 @@ impl Agent {
         if let Some(refusal) = self.denied_answer(ip, |rule| rule.covers(port, protocol)) {
             return Err(refusal);
         }
-        self.judge_name(host, port, protocol, now).map_err(|refusal| {
-            let suggestion = refusal.suggestion.and_then(|_| self.suggest_at(host, ip, port, protocol, now));
-            Refusal { suggestion, ..refusal }
-        })
+        self.weigh_name(host, port, protocol, now)
+            .map_err(|refusal| with_suggestion(refusal, || self.suggest_at(host, ip, port, protocol, now)))
     }
 
     fn permit(&self, rule: &Arc<Rule>, host: Option<&HostName>, port: u16, protocol: Protocol) -> Permit {

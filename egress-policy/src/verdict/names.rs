@@ -23,10 +23,25 @@ impl Agent {
             .max_by_key(|verdict| {
                 verdict.as_ref().ok().map(|permit| (expiry_or_max(permit.until), permit.check))
             })
-            .unwrap_or_else(|| Err(self.no_rule_refusal(host, HTTPS_PORT, Protocol::Tcp, now)))
+            .unwrap_or_else(|| {
+                let refusal = self.no_rule_refusal(host, HTTPS_PORT, Protocol::Tcp, now);
+                Err(with_suggestion(refusal, || self.suggest(host, HTTPS_PORT, Protocol::Tcp, &[])))
+            })
     }
 
     pub(super) fn judge_name(
+        &self,
+        host: &HostName,
+        port: u16,
+        protocol: Protocol,
+        now: u64,
+    ) -> PermitResult {
+        self.weigh_name(host, port, protocol, now)
+            .map_err(|refusal| with_suggestion(refusal, || self.suggest(host, port, protocol, &[])))
+    }
+
+    /// The same verdict with no suggestion, which takes far longer to make than the rest.
+    pub(super) fn weigh_name(
         &self,
         host: &HostName,
         port: u16,
@@ -187,13 +202,22 @@ impl Agent {
     /// Explains why no rule allows the name on this port.
     fn no_rule_refusal(&self, host: &HostName, port: u16, protocol: Protocol, now: u64) -> Refusal {
         let expired = self.rules_for(host).find(|rule| rule.covers(port, protocol) && !rule.is_live(now));
-        let refusal = match expired {
+        match expired {
             Some(rule) => Refusal::by(Reason::Expired, rule),
             None if self.rules_for(host).any(|rule| rule.is_live(now)) => Reason::PortNotAllowed.into(),
             None if self.is_registry(host) => Reason::Registry.into(),
             None => Reason::NameNotAllowed.into(),
-        };
-        Refusal { suggestion: self.suggest(host, port, protocol, &[]), ..refusal }
+        }
+    }
+}
+
+/// Only a name that lacks a rule is helped by one.
+pub(super) fn with_suggestion(refusal: Refusal, suggest: impl FnOnce() -> Option<String>) -> Refusal {
+    match refusal.reason {
+        Reason::Expired | Reason::PortNotAllowed | Reason::Registry | Reason::NameNotAllowed => {
+            Refusal { suggestion: suggest(), ..refusal }
+        }
+        _ => refusal,
     }
 }
 
