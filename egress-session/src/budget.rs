@@ -145,7 +145,20 @@ impl Budget {
         need: u64,
         deadline: &mut Option<Instant>,
     ) -> Result<(), Reason> {
-        if need > self.hard_limit(limit) || !self.account.is_in_a_fleet() {
+        if need > self.hard_limit(limit) {
+            return Err(self.exceed(limit));
+        }
+        self.renew_lease(limit, need, deadline)
+    }
+
+    /// The same for a `need` that may lie past the limit.
+    pub(crate) fn renew_lease(
+        &self,
+        limit: Limit,
+        need: u64,
+        deadline: &mut Option<Instant>,
+    ) -> Result<(), Reason> {
+        if !self.account.is_in_a_fleet() {
             return Err(self.exceed(limit));
         }
         if self.scope.is_handed_over() {

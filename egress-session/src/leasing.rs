@@ -208,11 +208,6 @@ impl Account {
         self.with_share(|share| share.holder.terms.leased(limit).map(|_| share.usable[limit]))?
     }
 
-    /// The highest lease on tokens that is worth waiting for.
-    pub(crate) fn tokens_within_reach(&self) -> u64 {
-        self.with_share(|share| share.holder.tokens_within_reach(self.lease_time())).unwrap_or(u64::MAX)
-    }
-
     /// The lease that a new destination takes, if this host lacks it. One that `has_left` is owed for.
     pub(crate) fn lease_for_a_visit(&self, ledger: &Ledger, host: &str, has_left: bool) -> Option<u64> {
         if ledger.hosts.contains_key(host) {
@@ -244,7 +239,7 @@ impl Account {
             let is_still_asked =
                 share.holder.need(limit) >= need || share.holder.lease().held()[limit] >= need;
             let is_held_back = limit == Limit::Calls && share.is_overdrawn;
-            !is_held_back && (!is_still_asked || share.limit(limit) >= need)
+            !is_held_back && (!is_still_asked || share.usable[limit] >= need)
                 || self.meter.cut.load(SeqCst) != 0
         };
         let is_decided = Instant::now() < deadline && self.wait_for_lease(deadline, is_decided);

@@ -1,8 +1,8 @@
 //! Sets tokens aside for the calls under way, so that parallel calls pass `tokens_per_day` by one call at most.
 //!
 //! A call starts only while what is spent and what is held is under the limit. One that meets the holds of others
-//! waits for them, since those are upper bounds and most of each comes back. In a fleet each host could pass the limit
-//! by a call, so there the lease must cover the whole hold, or for a lone call all that the fleet has left.
+//! waits for them, since those are upper bounds and most of each comes back. In a fleet the lease must also cover the
+//! whole hold, and the store keeps to the same rule among hosts.
 
 use std::sync::Arc;
 
@@ -42,16 +42,11 @@ impl Budget {
             let released = holds.released.notified();
             self.check_tokens()?;
             let limit = self.hard_limit(Limit::Tokens);
-            let within_reach = self.account.tokens_within_reach().min(limit);
             let (need, is_alone) = {
                 let mut state = holds.state.lock();
                 let tokens = most.max(state.largest).min(u32::MAX.into());
                 let taken = self.account.ledger.lock().tokens.saturating_add(state.held);
-                let mut need = taken.saturating_add(tokens);
-                if state.held == 0 {
-                    // A hold is the worst case, which can be more than the whole budget.
-                    need = need.min(within_reach.max(taken.saturating_add(1)));
-                }
+                let need = taken.saturating_add(tokens);
                 if taken < limit && self.account.leased(Limit::Tokens).is_none_or(|leased| need <= leased) {
                     state.held += tokens;
                     return Ok(TokenHold { account: self.account.clone(), tokens });
@@ -59,7 +54,7 @@ impl Budget {
                 (need, state.held == 0)
             };
             if is_alone {
-                self.make_room(Limit::Tokens, need, &mut deadline)?;
+                self.renew_lease(Limit::Tokens, need, &mut deadline)?;
             } else {
                 self.account.ask_for_lease(Limit::Tokens, 0, need);
                 released.await;
@@ -70,6 +65,10 @@ impl Budget {
     /// Stops the agent if it has spent its tokens.
     pub fn check_tokens(&self) -> Result<(), Reason> {
         self.check_not_stopped()?;
+        // A lease can reach past the limit, for the sake of one call.
+        if self.account.usage_against_budget().of(Limit::Tokens) >= self.hard_limit(Limit::Tokens) {
+            return Err(self.exceed(Limit::Tokens));
+        }
         let mut deadline = None;
         loop {
             let spent = self.account.ledger.lock().tokens;

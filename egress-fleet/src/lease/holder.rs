@@ -15,8 +15,6 @@ const IDLE_AFTER: u64 = 5000;
 const KEEP_ASKED: u64 = 2000;
 /// How long other hosts get to give their leases back, before those count as spent.
 const GIVEN_BACK_WITHIN: u64 = 10_000;
-/// How long a call to a model waits for the tokens that other hosts hold. Each idle one has renewed by then.
-const SETTLE_AFTER: u64 = 2500;
 const RECENT_HALF_LIFE: f64 = 30_000.0;
 /// The pool waits three seconds for hosts to report, so none may renew less often than the second of these.
 const RENEW_EVERY: (u64, u64) = (250, 2000);
@@ -33,10 +31,6 @@ pub struct Holder {
     shortage: Option<Shortage>,
     /// What all hosts have spent, and what this one had by then.
     fleet_used: (Amounts, Amounts),
-    /// The other hosts' leases together.
-    leased_to_others: Amounts,
-    /// Until when the tokens that other hosts hold are not waited for.
-    settles_until: u64,
     live_hosts: u64,
     /// When the pool last answered whole, by the store's clock.
     heard: u64,
@@ -109,8 +103,6 @@ impl Holder {
             active_until: 0,
             shortage: Some(Shortage::Rebuilding),
             fleet_used: Default::default(),
-            leased_to_others: Amounts::default(),
-            settles_until: 0,
             live_hosts: 1,
             heard: 0,
             has_seen_its_row: false,
@@ -141,17 +133,6 @@ impl Holder {
     pub fn fleet_used(&self, used: Amounts) -> Amounts {
         let (all, own) = self.fleet_used;
         Amounts::from_fn(|limit| all[limit].saturating_sub(own[limit]).saturating_add(used[limit]))
-    }
-
-    /// The lease on tokens that has all which the fleet has left, less what other hosts have failed to give back.
-    pub fn tokens_within_reach(&self, now: u64) -> u64 {
-        let (limit, (all, own)) = (Limit::Tokens, self.fleet_used);
-        let others = if now < self.settles_until {
-            self.leased_to_others[limit]
-        } else {
-            all[limit].saturating_sub(own[limit])
-        };
-        self.terms.leased(limit).map_or(u64::MAX, |most| most.saturating_sub(others))
     }
 
     /// Something waits for the lease to reach `need`, and would be better served by `wish`.
@@ -321,8 +302,7 @@ impl Holder {
         };
         (self.shortage, self.heard) = (None, pool.now);
         (self.fleet_used, self.live_hosts) = ((pool.used, sent.used), pool.live);
-        self.leased_to_others =
-            Amounts::from_fn(|limit| pool.total[limit].saturating_sub(pool.charge[limit]));
+        let leased_to_others = Amounts::from_fn(|limit| pool.total[limit].saturating_sub(pool.charge[limit]));
 
         for (limit, pressure) in Limit::ALL.into_iter().zip(&mut self.limits) {
             pressure.is_scarce = pool.scarce[limit] != 0;
@@ -335,15 +315,12 @@ impl Holder {
             }
             let (need, most) = (sent.need[limit].min(pressure.need), sent.limit[limit]);
             let fits_beside = |others: u64| need == 0 || others.saturating_add(need) <= most;
-            if fits_beside(self.leased_to_others[limit]) {
+            if fits_beside(leased_to_others[limit]) {
                 pressure.short_since = None;
                 continue;
             }
             let waited = now.saturating_sub(*pressure.short_since.get_or_insert(now));
             let is_spent = if limit == Limit::Tokens {
-                if waited >= SETTLE_AFTER {
-                    self.settles_until = now + GIVEN_BACK_WITHIN;
-                }
                 // Needs and leases of tokens are estimates, of which most comes back, so neither stops the agent.
                 pool.used[limit] >= most
             } else {
@@ -353,18 +330,7 @@ impl Holder {
                 outcome.spent.get_or_insert(limit);
             }
         }
-        self.lower_need_of_tokens(sent.used[Limit::Tokens], now);
         outcome
-    }
-
-    /// A call whose estimate is out of reach makes do with the rest of the budget.
-    fn lower_need_of_tokens(&mut self, used: u64, now: u64) {
-        let enough = self.tokens_within_reach(now).max(used.saturating_add(1));
-        let pressure = &mut self.limits[Limit::Tokens as usize];
-        pressure.need = pressure.need.min(enough);
-        if pressure.need != 0 && pressure.need <= self.lease.held[Limit::Tokens] {
-            (pressure.need, pressure.wish_until) = (0, now + KEEP_ASKED);
-        }
     }
 
     /// Takes in the pool's list of destinations, and says whether it has grown.
@@ -413,7 +379,10 @@ impl Holder {
     fn target(&self, limit: Limit, used: Amounts, now: u64) -> (u64, u64) {
         let Some(most) = self.terms.leased(limit) else { return (0, 0) };
         let headroom = if now < self.active_until { self.headroom(limit, used) } else { 0 };
-        (used[limit].max(self.asked(limit, now)).saturating_add(headroom).min(most), headroom)
+        let asked = self.asked(limit, now);
+        // The pool lets one call's hold on tokens pass the limit.
+        let most = if limit == Limit::Tokens { most.max(asked) } else { most };
+        (used[limit].max(asked).saturating_add(headroom).min(most), headroom)
     }
 
     fn asked(&self, limit: Limit, now: u64) -> u64 {

@@ -22,7 +22,7 @@ local ROLL_CALL = 3000
 local DAY, AROUND_MIDNIGHT = 86400000, 300000
 local KEEP_SECONDS = 2 * 86400
 local MAX_DESTINATIONS = 4096
-local LIMITS, HOSTS_PER_DAY = 4, 3
+local LIMITS, HOSTS_PER_DAY, TOKENS_PER_DAY = 4, 3, 4
 
 local function zeros()
   return {0, 0, 0, 0}
@@ -187,7 +187,13 @@ local function grant(pool, row, absent, may_grow)
   for i = 1, LIMITS do
     local limit, need = request.limit[i], request.need[i]
     local others = pool.charged[i] - row.charge[i] + absent[i]
-    local level = math.min(request.want[i], math.min(limit, pool.confirmed_horizon[i]) - others)
+    local room = math.min(limit, pool.confirmed_horizon[i]) - others
+    local level = math.min(request.want[i], room)
+    -- A call to a model starts while any tokens are left, as on one host. All that it may use is charged, so the rows
+    -- together pass the limit by one call at most.
+    if i == TOKENS_PER_DAY and pool.confirmed_horizon[i] >= limit and request.used[i] < room then
+      level = math.max(level, need)
+    end
     if may_grow and level > request.held[i] and level >= need then
       granted[i], row.version = level, row.version + 1
       set_row(pool, row, i, math.max(level, row.charge[i]), row.used[i])

@@ -16,6 +16,7 @@ pub struct SimulatedHost {
     pub is_stopped: bool,
     /// When a whole pool last answered it.
     pub heard: u64,
+    limit: Limit,
     holder: Holder,
     counter: u64,
     /// The lease and the counter, as the disk has them.
@@ -24,8 +25,20 @@ pub struct SimulatedHost {
 
 impl SimulatedHost {
     pub fn new(number: usize, calls_per_day: u64) -> Self {
-        let terms =
-            Terms { budget: Budget { calls_per_day: Some(calls_per_day), ..Budget::default() }, agents: 1 };
+        Self::under(number, Limit::Calls, Budget { calls_per_day: Some(calls_per_day), ..Budget::default() })
+    }
+
+    /// One that counts tokens in place of calls.
+    pub fn of_tokens(number: usize, tokens_per_day: u64) -> Self {
+        Self::under(
+            number,
+            Limit::Tokens,
+            Budget { tokens_per_day: Some(tokens_per_day), ..Budget::default() },
+        )
+    }
+
+    fn under(number: usize, limit: Limit, budget: Budget) -> Self {
+        let terms = Terms { budget, agents: 1 };
         let lease = Lease::new("simulated", DAY, 0);
         Self {
             id: format!("{number:016x}"),
@@ -33,6 +46,7 @@ impl SimulatedHost {
             spent: 0,
             is_stopped: false,
             heard: 0,
+            limit,
             holder: Holder::new(lease.clone(), terms),
             counter: 0,
             saved: (lease, 0),
@@ -41,7 +55,7 @@ impl SimulatedHost {
 
     /// What is left of its lease.
     pub fn holds(&self) -> u64 {
-        self.holder.lease().held()[Limit::Calls].saturating_sub(self.counter)
+        self.holder.lease().held()[self.limit].saturating_sub(self.counter)
     }
 
     pub fn shortage(&self) -> Option<&Shortage> {
@@ -53,14 +67,23 @@ impl SimulatedHost {
         let covered = calls.min(self.holds());
         (self.counter, self.spent) = (self.counter + covered, self.spent + covered);
         if covered < calls && !self.is_stopped {
-            self.holder.ask(Limit::Calls, self.counter + 1, 0, now);
+            self.holder.ask(self.limit, self.counter + 1, 0, now);
+        }
+    }
+
+    /// Calls a model, which `uses` so much of what the call `may_use`, or else asks for the lease that this takes.
+    pub fn call_model(&mut self, may_use: u64, uses: u64, now: u64) {
+        if may_use <= self.holds() {
+            self.spend(uses, now);
+        } else if !self.is_stopped {
+            self.holder.ask(self.limit, self.counter + may_use, 0, now);
         }
     }
 
     /// Loses all that is not on its disk, as in a power cut.
     pub fn crash(&mut self) {
         let (lease, counter) = self.saved.clone();
-        self.counter = counter.max(lease.held()[Limit::Calls]);
+        self.counter = counter.max(lease.held()[self.limit]);
         self.holder = Holder::new(lease, self.holder.terms.clone());
     }
 
@@ -86,7 +109,7 @@ impl SimulatedHost {
     pub fn take(&mut self, renewal: &Renewal, answer: Option<Answer>, now: u64) {
         let Some(answer) = answer else { return self.holder.lose_touch() };
         let outcome = self.holder.take(renewal, answer, now);
-        self.counter = self.counter.max(outcome.forgotten[Limit::Calls]);
+        self.counter = self.counter.max(outcome.forgotten[self.limit]);
         if outcome.spent.is_some() {
             self.is_stopped = true;
             self.holder.drop_needs();
@@ -111,7 +134,7 @@ impl SimulatedHost {
     }
 
     fn used(&self) -> Amounts {
-        Amounts::from_fn(|limit| if limit == Limit::Calls { self.counter } else { 0 })
+        Amounts::from_fn(|limit| if limit == self.limit { self.counter } else { 0 })
     }
 
     /// No more often than it must, which is the worst case for a crash.

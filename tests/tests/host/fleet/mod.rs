@@ -7,9 +7,10 @@ mod pool;
 mod setup;
 
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, UNIX_EPOCH};
 
 use egress_tests::fleet::{PASSWORD_FILE, STORE_ADDRESS, STORE_CA_FILE, STORE_NAME, Valkey};
-use egress_tests::{ALICE, Audit, Cmd, Lab, Net, POLICY_FILE, Probe, Record, Running, wait_until};
+use egress_tests::{ALICE, Audit, Cmd, Lab, Net, POLICY_FILE, Probe, Record, Running, patience, wait_until};
 use nix::sys::signal::Signal;
 
 const KEY_FILE: &str = "/etc/egress/secrets/fleet.key";
@@ -23,6 +24,7 @@ struct Host {
 
 /// A lab with a store, and a policy in which the agent `bot` has these settings.
 fn fleet(settings: &str) -> (Lab, Valkey) {
+    stay_clear_of_midnight();
     let lab = Lab::builder().share_cached("valkey").build();
     let valkey = Valkey::start(&lab);
     lab.write_secret(KEY_FILE);
@@ -32,6 +34,15 @@ fn fleet(settings: &str) -> (Lab, Valkey) {
     );
     lab.write(POLICY_FILE, policy + &fleet);
     (lab, valkey)
+}
+
+/// Midnight UTC gives a fresh budget, so a test that could run into it begins after it.
+fn stay_clear_of_midnight() {
+    const DAY: u64 = 86_400;
+    let left = Duration::from_secs(DAY - UNIX_EPOCH.elapsed().unwrap().as_secs() % DAY);
+    if left < 2 * patience() {
+        std::thread::sleep(left);
+    }
 }
 
 /// Starts a daemon on a new machine for each name.

@@ -239,6 +239,25 @@ fn hosts_that_were_cut_off_get_nothing_from_an_empty_store_until_the_one_that_we
 }
 
 #[test]
+fn hosts_that_all_call_a_model_use_the_budget_up_and_together_pass_it_by_one_call_at_most() {
+    let (_lab, mut valkey) = store();
+    for (may_use, uses) in [(30, 30), (300, 300), (300, 40), (5 * BUDGET, 5 * BUDGET)] {
+        let mut simulation = Simulation::new(&mut valkey);
+        simulation.hosts = (0..HOSTS).map(|number| SimulatedHost::of_tokens(number, BUDGET)).collect();
+        for _ in 0..400 {
+            simulation.wait(250);
+            for host in &mut simulation.hosts {
+                host.call_model(may_use, uses, simulation.now);
+                host.renew(&mut simulation.store, simulation.now);
+            }
+            assert!(simulation.exposure() < BUDGET + may_use, "{} of {may_use}", simulation.exposure());
+        }
+        assert!(simulation.spent() >= BUDGET, "{} by calls of {may_use}", simulation.spent());
+        assert!(simulation.hosts.iter().all(|host| host.is_stopped), "{may_use}");
+    }
+}
+
+#[test]
 fn the_store_refuses_a_day_that_is_over_five_minutes_from_its_own() {
     let (_lab, mut valkey) = store();
     let mut simulation = Simulation::new(&mut valkey);
