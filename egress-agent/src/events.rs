@@ -1,6 +1,6 @@
 //! The kernel's events become records. An event leaves the ring only once it is on record.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -14,15 +14,19 @@ use egress_session::{Session, attempt};
 use egress_system::clock::now;
 use egress_system::diag::Diag;
 use egress_system::sampled::Sampled;
+use egress_system::vital;
 use egress_system::wall::Ring;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
-use crate::readiness::Readiness;
 use crate::sandbox::Sandboxes;
 
 /// A pause between readings, so that a busy sandbox wakes the daemon once for many events.
 const BATCH: Duration = Duration::from_millis(10);
 const EVENTS_PER_READING: usize = 4096;
+/// A denial is explained by this many of the latest names of its address, as each takes some microseconds.
+const NAMES_EXPLAINED: usize = 16;
 /// Sockets that the C library tries on its own, and does without.
 const ROUTINE_SOCKETS: [&str; 5] =
     ["/nscd/socket", "/run/systemd/", "/dev/log", "/sss/pipes/", "/run/avahi-daemon/"];
@@ -39,18 +43,20 @@ impl Events {
         Self { ring: Some(ring).into(), sandboxes, unix_names: Sampled::default() }
     }
 
-    pub(crate) async fn follow(&self) -> std::io::Result<()> {
+    /// Reads on a thread of its own, since a batch can take longer than other sandboxes' flows should wait.
+    pub(crate) fn follow(&'static self) -> std::io::Result<()> {
         let Some(ring) = self.ring.lock().as_ref().map(|ring| ring.as_fd().try_clone_to_owned()) else {
             return Ok(());
         };
-        let ring = Readiness::of(ring?)?;
-        while self.ring.lock().is_some() {
-            ring.changed().await?;
-            while self.read() {
-                tokio::time::sleep(BATCH).await;
+        let (ring, runtime) = (ring?, Handle::current());
+        vital::thread("events", move || {
+            let _context = runtime.enter();
+            while self.ring.lock().is_some() {
+                let _ = poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+                self.read();
+                std::thread::sleep(BATCH);
             }
-        }
-        Ok(())
+        })
     }
 
     /// Leaves the ring to the next daemon.
@@ -77,11 +83,13 @@ impl Events {
 
     fn read_batch(&self, may_wait: bool) -> bool {
         let (mut ring, mut read) = (self.ring.lock(), 0);
+        let mut sandboxes = BTreeMap::new();
         while read < EVENTS_PER_READING
             && let Some(ring) = &mut *ring
             && let Some(event) = ring.peek()
         {
             if let Some(sandbox) = self.sandboxes.get(event.sandbox) {
+                let sandbox = sandboxes.entry(event.sandbox).or_insert(sandbox);
                 let (session, slot) = (&sandbox.session, sandbox.wall.slot);
                 match event.kind {
                     event::CONNECTED | event::ACCEPTED if !opened(session, &event, may_wait) => break,
@@ -101,6 +109,7 @@ impl Events {
             ring.pass();
             read += 1;
         }
+        sandboxes.values().for_each(|sandbox| sandbox.session.flows.journal_direct());
         read > 0
     }
 
@@ -157,10 +166,9 @@ fn opened(session: &Session, event: &Event, may_wait: bool) -> bool {
         (attempt.event, attempt.port, attempt.rule) =
             (Action::Accept, Some(event.local.port), Some("listen".into()));
     } else if let Some(protocol) = attempt.protocol {
-        let names = session.addresses.names_of(ends.1.ip());
-        let permit = session.rules().agent.connect(ends.1.ip(), ends.1.port(), protocol, &names, now()).ok();
-        attempt.rule = permit.as_ref().and_then(|permit| permit.rule()).map(str::to_owned);
-        attempt.host = permit.as_ref().map_or(names.first(), |permit| permit.host()).map(ToString::to_string);
+        let verdict = session.addresses.judge(&session.rules(), ends.1, protocol, now());
+        attempt.rule = verdict.permit.as_ref().ok().and_then(|permit| permit.rule()).map(str::to_owned);
+        attempt.host = verdict.host.as_ref().map(ToString::to_string);
     }
     session.open_direct(event.flow, attempt, ends, may_wait)
 }
@@ -171,6 +179,7 @@ fn explain(session: &Session, host: &Host, attempt: &Decision) -> Refusal {
         return Reason::ProtocolNotAllowed.into();
     };
     let mut names = session.addresses.names_of(ip);
+    names.truncate(NAMES_EXPLAINED);
     names.extend(host.names_of(ip));
     match session.rules().agent.connect(ip, port, protocol, &names, now()) {
         Err(refusal) => refusal,

@@ -1,6 +1,6 @@
-//! Waiting, in the runtime, for a descriptor that is never read: a pidfd, or the kernel's ring of events.
+//! Waiting, in the runtime, for a descriptor that is never read, such as a pidfd.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::OwnedFd;
 
 use tokio::net::unix::pipe::Receiver;
@@ -13,11 +13,8 @@ impl Readiness {
         Receiver::from_owned_fd_unchecked(descriptor).map(Self)
     }
 
-    /// Returns when the descriptor has become readable since the last call.
-    pub(crate) async fn changed(&self) -> io::Result<()> {
-        self.0.readable().await?;
-        // Reporting that it would block is how the runtime is told to wait for the next change.
-        let _ = self.0.try_io(|| Err::<(), _>(ErrorKind::WouldBlock.into()));
-        Ok(())
+    /// Returns when the descriptor is readable.
+    pub(crate) async fn wait(&self) -> io::Result<()> {
+        self.0.readable().await
     }
 }

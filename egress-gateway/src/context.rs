@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use egress_proto::CallerKeys;
 use egress_session::Session;
@@ -13,6 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::check::issued::Issued;
 use crate::check::s3::Uploads;
+use crate::downstream::intake::Intake;
 use crate::downstream::limit::ConnectionLimit;
 use crate::git;
 use crate::handed::Handed;
@@ -63,6 +63,7 @@ pub struct Gateway {
     pub(crate) tasks: TaskTracker,
     pub(crate) ending: CancellationToken,
     pub(crate) connections: ConnectionLimit,
+    pub(crate) intake: Intake,
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) uploads: Uploads,
     pub(crate) issued: Arc<Issued>,
@@ -93,6 +94,7 @@ impl Gateway {
             resolver: Resolver::new(session.clone(), host).into(),
             tools: Tools::new(in_force.clone(), context).into(),
             connections: ConnectionLimit::new(),
+            intake: Intake::new(session.clone(), ending.clone()),
             quotas: Quotas::new(&shared.pools).into(),
             uploads: Uploads::default(),
             issued: Issued::open(issued).into(),
@@ -118,14 +120,5 @@ impl Gateway {
     pub(crate) fn spawn_held(&self, task: impl Future<Output: Send> + Send + 'static) {
         let (hold, task) = (self.handover.hold(), Box::pin(task));
         self.tasks.spawn(async move { drop((task.await, hold)) });
-    }
-
-    /// Comes between the connections or datagrams that a listener takes, so that neighbours get their turn.
-    pub(crate) async fn give_way(&self, taken: u64) {
-        if self.session.verdicts.is_flooding() {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        } else if taken.is_multiple_of(8) {
-            tokio::task::yield_now().await;
-        }
     }
 }

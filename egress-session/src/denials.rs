@@ -13,6 +13,8 @@ const PER_SECOND: u32 = 2;
 const SECONDS_BETWEEN_FLOOD_RECORDS: u32 = 2;
 /// Denials in a second that no honest work causes.
 const FLOOD: u32 = 200;
+/// A flood is slowed to less than that, so it lasts until there are no more than these.
+const FLOOD_ENDS: u32 = 40;
 const KEPT_FOR_WHY: usize = 20;
 
 #[derive(Default)]
@@ -23,8 +25,9 @@ pub(crate) struct Denials {
     spent: u32,
     unlisted: u64,
     since_flood: u32,
-    /// Denials in this second and in the last.
-    rate: [u32; 2],
+    this_second: u32,
+    /// Whether the last second was a flood's.
+    was_flood: bool,
     /// The latest denial of each kind, oldest first.
     recent: LinkedHashMap<Vec<u8>, RecentDenial>,
 }
@@ -42,7 +45,7 @@ impl Denials {
     }
 
     pub(crate) fn is_flood(&self) -> bool {
-        self.rate.iter().any(|denials| *denials > FLOOD)
+        self.was_flood || self.this_second > FLOOD
     }
 
     pub(crate) fn is_out_of_records(&self) -> bool {
@@ -51,7 +54,7 @@ impl Denials {
 
     /// Counts a denial, and says whether to record it at once.
     pub(crate) fn is_news(&mut self, decision: &Decision) -> bool {
-        self.rate[0] = self.rate[0].saturating_add(1);
+        self.this_second = self.this_second.saturating_add(1);
         let kind = kind(decision);
         if let Some((_, repeats)) = self.kinds.get_mut(&kind) {
             *repeats += 1;
@@ -68,7 +71,8 @@ impl Denials {
     /// The repeats to record now, and how many denials a `flood` record should stand for.
     pub(crate) fn due(&mut self, merged: u64, last: bool) -> (Vec<Decision>, u64) {
         self.spent = self.spent.saturating_sub(PER_SECOND);
-        self.rate = [0, self.rate[0].saturating_add(merged.try_into().unwrap_or(u32::MAX))];
+        let denials = u64::from(std::mem::take(&mut self.this_second)).saturating_add(merged);
+        self.was_flood = denials > u64::from(if self.was_flood { FLOOD_ENDS } else { FLOOD });
         self.unlisted += merged;
         let mut due = Vec::new();
         self.kinds.retain(|_, (decision, repeats)| match std::mem::take(repeats) {
@@ -110,6 +114,16 @@ mod tests {
         }
         let ports: Vec<_> = denials.recent().iter().filter_map(|denial| denial.decision.port).collect();
         assert_eq!(ports, Vec::from_iter((2..KEPT_FOR_WHY as u16).chain([0, 99])));
+    }
+
+    #[test]
+    fn a_flood_outlasts_being_slowed_and_ends_with_a_quiet_second() {
+        let mut denials = Denials::default();
+        let is_flood_after = |in_a_second| {
+            denials.due(in_a_second, false);
+            denials.is_flood()
+        };
+        assert_eq!([200, 201, 100, 41, 40, 100].map(is_flood_after), [false, true, true, true, false, false]);
     }
 
     #[test]

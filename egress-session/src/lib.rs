@@ -37,7 +37,7 @@ mod tokens;
 mod verdicts;
 
 pub use account::{Account, LedgerStore};
-pub use addresses::Addresses;
+pub use addresses::{AddressVerdict, Addresses};
 pub use alert::{Alert, Spending};
 pub use attempt::attempt;
 pub use budget::Budget;

@@ -211,7 +211,7 @@ impl Session {
     /// Runs `judge` on the rules in force, and again if they are replaced before it is admitted.
     pub fn by_current_rules<T>(
         &self,
-        mut judge: impl FnMut(&Rules) -> Result<T, NotAdmitted>,
+        mut judge: impl FnMut(&Arc<Rules>) -> Result<T, NotAdmitted>,
     ) -> Result<T, Reason> {
         loop {
             match judge(&self.rules()) {

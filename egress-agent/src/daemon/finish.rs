@@ -25,7 +25,7 @@ impl Daemon {
     pub(crate) fn supervise(&'static self, sandbox: Arc<Sandbox>, init: Option<OwnedFd>) {
         tokio::spawn(vital::task(async move {
             if let Some(Ok(init)) = init.map(Readiness::of) {
-                let _ = init.changed().await;
+                let _ = init.wait().await;
             }
             sandbox.ending.cancel();
             if sandbox.handover.has_begun() {

@@ -14,7 +14,6 @@ use egress_system::channel::Channel;
 use egress_system::instance::Instance;
 use egress_system::policy_file::LoadedPolicy;
 use egress_system::record_queue::RecordQueue;
-use egress_system::vital;
 use egress_system::wall::Maps;
 use egress_system::write_behind::Writer;
 use tokio::runtime::Handle;
@@ -116,7 +115,7 @@ impl Daemon {
         daemon.adopt(left, descriptors.next().map(Channel::from))?;
         daemon.check_ca_key();
         daemon.collect_faults();
-        tokio::spawn(vital::task(daemon.events.follow()));
+        daemon.events.follow()?;
         tick::start(daemon, save_is_due)?;
         daemon.start_fleet()?;
         Ok(daemon)

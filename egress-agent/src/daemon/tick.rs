@@ -52,12 +52,16 @@ pub(super) fn start(daemon: &'static Daemon, save_is_due: Receiver<()>) -> std::
         }
     })?;
     vital::thread("requests", move || {
+        let mut pause = BETWEEN_REQUEST_SAVES;
         loop {
+            let idle_since = Instant::now();
             daemon.surroundings.approvals.wait_for_a_change();
+            // Under a flood of denials it saves ever less often, and keeps the disk busy for a tenth of the time at most.
+            let is_busy = idle_since.elapsed() < BETWEEN_REQUEST_SAVES;
+            pause = if is_busy { (pause * 2).min(SAVE_EVERY * 2) } else { BETWEEN_REQUEST_SAVES };
             let began = Instant::now();
             let _ = daemon.save_requests();
-            // A flood of denials keeps the disk busy for a tenth of the time at most.
-            std::thread::sleep(BETWEEN_REQUEST_SAVES.max(began.elapsed() * 9).min(SAVE_EVERY * 10));
+            std::thread::sleep(pause.max(began.elapsed() * 9).min(SAVE_EVERY * 10));
         }
     })?;
     vital::thread("disk", move || {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use egress_content::scan::{Kind, Part, Scanner, mask};
 use egress_policy::{Reason, Refusal, Scope, is_plain_path};
+use futures_util::future::join;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
@@ -65,12 +66,13 @@ pub(crate) async fn request(
         Some(verdict) => verdict,
         None => {
             let (head, small, trailers) = (head.clone(), small.cloned(), trailers.cloned());
-            Box::pin(search_aside(context, move |scan| {
-                scan.request(&head, small.as_ref(), trailers.as_ref())
-            }))
-            .await
+            let look = move |scan: &Scan<'_>| scan.request(&head, small.as_ref(), trailers.as_ref());
+            let copy = Box::new(context.clone());
+            // The scan is under way on its thread by the time that the hash begins on this one.
+            join(Box::pin(search_aside(&copy, look)), async { context.hash_body() }).await.0
         }
     };
+    context.hash_body();
     context.enforce(verdict)?;
     // Boxed, as every request would otherwise keep room for work that few of them have.
     if is_large {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use egress_content::scan::Part;
 use egress_policy::{Action, Decision, Permit, Protocol, Reason, Refusal, Scope};
 use egress_session::{Flow, NotAdmitted, Rules, Session};
@@ -10,7 +11,7 @@ use egress_system::clock::now;
 use super::guard;
 use super::link::ClientConnection;
 use super::stop::Stop;
-use crate::codec::body::Unread;
+use crate::codec::body::{Unread, sha256};
 use crate::downstream::answer::Denial;
 use crate::inspect::{self, Inspector, Key, Objection, QUICK_BYTES};
 use crate::resources::memory::is_busy;
@@ -27,6 +28,8 @@ pub(crate) struct RequestContext {
     pub(crate) permit: Permit,
     /// The record in the making.
     pub(crate) attempt: Decision,
+    /// A body whose hash `attempt` still lacks. It is hashed while another thread scans it.
+    pub(crate) unhashed: Option<Bytes>,
     /// The rule's credential, if it has one.
     pub(crate) key: Option<Arc<Key>>,
     /// Whether a guard has scanned the body in its own way, or knows that it needs no scan.
@@ -70,6 +73,7 @@ impl RequestContext {
             inspector,
             permit,
             attempt,
+            unhashed: None,
             key,
             body_is_judged: false,
             own_keys: Vec::new(),
@@ -99,11 +103,19 @@ impl RequestContext {
     /// Takes up the rules in force. Whatever the old ones passed has to be judged again.
     pub(crate) fn refresh(&mut self) -> Result<(), Denial> {
         if self.is_stale() {
+            self.hash_body();
             let fresh = self.next()?;
             let attempt = Decision { rule: fresh.attempt.rule.clone(), ..self.attempt.clone() };
             *self = RequestContext { attempt, is_admitted: self.is_admitted, ..fresh };
         }
         Ok(())
+    }
+
+    /// Comes before the request is admitted.
+    pub(crate) fn hash_body(&mut self) {
+        if let Some(body) = self.unhashed.take() {
+            self.attempt.payload_sha256 = Some(sha256(&body));
+        }
     }
 
     /// Whether the ordinary scan reads the body.
@@ -135,6 +147,7 @@ impl RequestContext {
     /// Refuses in either mode.
     pub(crate) fn deny(&self, objection: Objection) -> Denial {
         let mut attempt = self.attempt.clone();
+        attempt.payload_sha256 = self.unhashed.as_deref().map(sha256).or(attempt.payload_sha256);
         if let Some(path) = attempt.path.as_mut().filter(|path| self.has_data(path)) {
             *path = MASKED.into();
         }

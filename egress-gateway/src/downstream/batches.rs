@@ -29,10 +29,11 @@ pub(super) struct Batches<'a> {
     trailers: Option<HeaderMap>,
 }
 
+/// The default does not hash.
 #[derive(Default)]
 pub(super) struct Tally {
     bytes: u64,
-    hash: Sha256,
+    hash: Option<Sha256>,
     has_ended: bool,
 }
 
@@ -106,12 +107,16 @@ impl<'a> Batches<'a> {
 }
 
 impl Tally {
+    pub(super) fn hashing() -> Self {
+        Self { hash: Some(Sha256::new()), ..Self::default() }
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes
     }
 
-    pub(super) fn sha256(self) -> String {
-        hex::encode(self.hash.finalize())
+    pub(super) fn sha256(self) -> Option<String> {
+        self.hash.map(|hash| hex::encode(hash.finalize()))
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -131,6 +136,6 @@ impl Tally {
 
     fn add(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
-        self.hash.update(bytes);
+        self.hash.iter_mut().for_each(|hash| hash.update(bytes));
     }
 }

@@ -12,9 +12,9 @@ use crate::check::content;
 use crate::check::large::{self, LargeScan};
 use crate::check::request::RequestContext;
 use crate::codec::body::{Unread, Whole};
-use crate::inspect::{self, Objection};
+use crate::inspect::{self, Objection, QUICK_BYTES};
 use crate::resources::memory::is_busy;
-use crate::spool::Spool;
+use crate::spool::{BATCH, Spool};
 
 /// How far the scan of an arriving body has come.
 enum Progress {
@@ -31,7 +31,10 @@ pub(crate) async fn read(
     body: &mut Incoming,
     waits_to_send: bool,
 ) -> Result<Whole, Unread> {
-    let mut tally = Tally::default();
+    let most = inspect::max_body(context.permit.scan()).min(BATCH as u64);
+    let is_scanned_aside = |length: u64| (QUICK_BYTES as u64..=most).contains(&length);
+    let is_hashed_later = body.size_hint().exact().is_some_and(is_scanned_aside) && is_only_scanned(context);
+    let mut tally = if is_hashed_later { Tally::default() } else { Tally::hashing() };
     let outcome = collect(context, head, body, &mut tally).await;
     // Most clients read no answer until they have sent everything.
     let is_known = match &outcome {
@@ -43,7 +46,10 @@ pub(crate) async fn read(
         Err(_) => false,
     };
     context.attempt.bytes = Some(context.attempt.bytes.unwrap_or(0) + tally.bytes());
-    context.attempt.payload_sha256 = is_known.then(|| tally.sha256());
+    context.attempt.payload_sha256 = tally.sha256().filter(|_| is_known);
+    if is_hashed_later && let Ok(whole) = &outcome {
+        context.unhashed = whole.in_memory().cloned();
+    }
     outcome
 }
 
@@ -106,10 +112,14 @@ async fn spool(
     Ok(Whole::spooled(Arc::new(spool), verdict))
 }
 
+/// A guard, the tool gate and Rego each have to see the body before its scan.
+fn is_only_scanned(context: &RequestContext) -> bool {
+    context.scans_body() && context.permit.guard().is_none() && !content::needs_whole(context)
+}
+
 impl Progress {
-    /// A guard, the tool gate and Rego each have to see the body before its scan.
     fn start(context: &RequestContext, head: &Parts) -> Progress {
-        match context.scans_body() && context.permit.guard().is_none() && !content::needs_whole(context) {
+        match is_only_scanned(context) {
             true => Progress::Scanning(LargeScan::of_arriving(context, head).into()),
             false => Progress::Deferred,
         }

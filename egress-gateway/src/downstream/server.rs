@@ -1,7 +1,7 @@
 //! The side that faces the client: a connection goes in, and its requests go one by one to `exchange`.
 
 use std::io;
-use std::pin::Pin;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -11,38 +11,35 @@ use egress_system::clock::now;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::AlertDescription;
+use rustls::server::UnbufferedServerConnection;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 use tracing::Instrument;
 
-use super::distrust;
-use super::pace::{self, HeadTimer, Pace};
+use super::pace::{self, Pace};
 use super::refusal::{self, AppProtocol};
+use super::{distrust, http1};
 use crate::check::exchange::{self, CLIENT_WINDOW};
 use crate::check::link::ClientConnection;
 use crate::codec::header_blocks::HeaderBlocks;
 use crate::context::Gateway;
 use crate::inspect::Objection;
 use crate::resources::tasks::Tasks;
-use crate::resources::wire::{Socket, Wire};
+use crate::resources::wire::Wire;
+use crate::tls::stream::TlsStream;
 use crate::upstream::reply::Reply;
 use crate::upstream::route::Route;
 
 /// The most that a request's line and headers may have.
-const MAX_HEAD: usize = 64 << 10;
-/// The most that hyper holds for an HTTP/1 client, and for one HTTP/2 stream, while the client is slow.
-const HTTP1_BUFFER: usize = 128 << 10;
+pub(super) const MAX_HEAD: usize = 64 << 10;
+/// The most that hyper holds for one HTTP/2 stream, while the client is slow.
 const STREAM_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 /// Once the server is cut off, how long the client may still be told why.
 const REFUSAL_WITHIN: Duration = Duration::from_millis(500);
-/// How long after a hand-over an HTTP/1 connection may stay idle. Closing it could cross a request on its way, which
-/// would fail, so it is left to the next response or the client's own pool for this long.
-const LINGER: Duration = Duration::from_secs(300);
 
 /// Serves a connection whose server name or first `Host` has a `check: payload` permit.
 pub(crate) async fn serve(
@@ -93,12 +90,7 @@ pub(crate) async fn serve(
         tokio::time::sleep(REFUSAL_WITHIN).await;
     };
     let is_git = matches!(permit.guard(), Some(Guard::Git(_)));
-    let spoken = streams.run(Box::pin(speak(
-        &link,
-        Socket::new(client, read, &link.gateway.quotas),
-        is_git,
-        streams.clone(),
-    )));
+    let spoken = streams.run(Box::pin(speak(&link, client, read, is_git, streams.clone())));
     tokio::select! {
         biased;
         () = revoked => {}
@@ -110,61 +102,36 @@ pub(crate) async fn serve(
 
 async fn speak(
     link: &Arc<ClientConnection>,
-    socket: Socket,
+    socket: TcpStream,
+    read: Vec<u8>,
     is_git: bool,
     streams: Tasks,
 ) -> Result<(), Objection> {
     let accepted = if link.tls {
-        handshake(link, socket, is_git).await?
+        // Boxed, or the connection would keep room for it to its end.
+        Box::pin(handshake(link, socket, read, is_git)).await?
     } else {
-        Some((Wire::new(socket, &link.gateway.quotas), false))
+        Some((Wire::new(socket, read, &link.gateway.quotas), false))
     };
-    let Some((mut wire, is_http2)) = accepted else {
+    let Some((wire, is_http2)) = accepted else {
         distrust::explain_silent_close(link).await;
         return Ok(());
     };
     tracing::debug!(is_http2, "waiting for requests");
-    let reads = wire.reads();
+    let activity = wire.activity().clone();
     let requests = AtomicU64::new(0);
     let span = || tracing::debug_span!("request", number = requests.fetch_add(1, Ordering::Relaxed));
     // Boxed, or hyper would keep room for a request on every idle connection.
-    let service = service_fn(|request| Box::pin(answer(link.clone(), request).instrument(span())));
-    let handover = &link.gateway.handover;
+    let service = |request| Box::pin(answer(link.clone(), request).instrument(span()));
     let outcome = if is_http2 {
-        wire.header_blocks = Some(HeaderBlocks::new());
-        let connection = http2::Builder::new(streams)
-            .auto_date_header(false)
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_header_list_size(MAX_HEAD as u32)
-            .initial_stream_window_size(CLIENT_WINDOW)
-            // Or streams that wait for memory would use up the window of the one that they wait for.
-            .initial_connection_window_size(CLIENT_WINDOW * MAX_STREAMS)
-            .max_send_buf_size(STREAM_BUFFER)
-            .serve_connection(TokioIo::new(wire), service);
-        serve_until(connection, handover.begun(), |connection| connection.graceful_shutdown()).await
+        Box::pin(serve_http2(link, wire, streams, service)).await
     } else {
-        wire.half_close = Some(link.half_close.clone());
-        let connection = http1::Builder::new()
-            .auto_date_header(false)
-            .preserve_header_case(true)
-            .max_header_size(MAX_HEAD)
-            .max_buf_size(HTTP1_BUFFER)
-            .timer(HeadTimer(reads.clone()))
-            .serve_connection(TokioIo::new(wire), service)
-            .with_upgrades();
-        let has_lingered = async {
-            handover.begun().await;
-            // A later call must be bound by the daemon that has the latest results.
-            if !link.gateway.session.rules().agent.tools().values().any(|tool| tool.needs_results()) {
-                tokio::time::sleep(LINGER).await;
-            }
-        };
-        serve_until(connection, Box::pin(has_lingered), |connection| connection.graceful_shutdown()).await
+        http1::serve(link, wire, service).await
     };
     let upgraded = link.upgraded.lock().take();
     match (outcome, upgraded) {
         (Ok(()), Some(upgraded)) => _ = link.tasks.end.run_until_cancelled(upgraded).await,
-        (Err(error), _) if pace::is_timeout(&error) && reads.load(Ordering::Relaxed) == 0 => {
+        (Err(error), _) if pace::is_timeout(&error) && activity.reads() == 0 => {
             let mut objection = Objection::new(Reason::Uninspectable, "no HTTP request came");
             // Browsers open connections that they may never use.
             objection.refusal.quiet = true;
@@ -177,7 +144,7 @@ async fn speak(
         (Err(error), _) if error.is_parse() => {
             return Err(Objection::new(Reason::Uninspectable, format!("it is not valid HTTP: {error}")));
         }
-        _ if link.tls && reads.load(Ordering::Relaxed) == 0 => distrust::explain_silent_close(link).await,
+        _ if link.tls && activity.reads() == 0 => distrust::explain_silent_close(link).await,
         _ => {}
     }
     Ok(())
@@ -193,17 +160,32 @@ async fn answer(link: Arc<ClientConnection>, request: Request<Incoming>) -> io::
     Ok(response)
 }
 
-/// Serves a connection to its end, and at `time_to_close` has it finish its requests and take no more.
-async fn serve_until<C: Future>(
-    connection: C,
-    time_to_close: impl Future<Output = ()>,
-    close: impl FnOnce(Pin<&mut C>),
-) -> C::Output {
-    let mut connection = Box::pin(connection);
+/// After a hand-over it finishes its requests and takes no more.
+async fn serve_http2<F>(
+    link: &ClientConnection,
+    mut wire: Wire,
+    streams: Tasks,
+    answer: impl Fn(Request<Incoming>) -> F,
+) -> hyper::Result<()>
+where
+    F: Future<Output = io::Result<Response<Reply>>> + Send + 'static,
+{
+    wire.header_blocks = Some(HeaderBlocks::new());
+    let mut connection = pin!(
+        http2::Builder::new(streams)
+            .auto_date_header(false)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD as u32)
+            .initial_stream_window_size(CLIENT_WINDOW)
+            // Or streams that wait for memory would use up the window of the one that they wait for.
+            .initial_connection_window_size(CLIENT_WINDOW * MAX_STREAMS)
+            .max_send_buf_size(STREAM_BUFFER)
+            .serve_connection(TokioIo::new(wire), service_fn(answer))
+    );
     tokio::select! {
         biased;
         outcome = &mut connection => return outcome,
-        () = time_to_close => close(connection.as_mut()),
+        () = link.gateway.handover.begun() => connection.as_mut().graceful_shutdown(),
     }
     connection.await
 }
@@ -211,7 +193,8 @@ async fn serve_until<C: Future>(
 /// Returns the decrypted connection and whether it speaks HTTP/2, unless the client just left.
 async fn handshake(
     link: &ClientConnection,
-    socket: Socket,
+    socket: TcpStream,
+    read: Vec<u8>,
     is_git: bool,
 ) -> Result<Option<(Wire, bool)>, Objection> {
     tracing::debug!("waiting for the client's TLS handshake");
@@ -226,10 +209,14 @@ async fn handshake(
         // Over HTTP/2, some versions of libcurl ask git for more of a body that has ended, and both then hang.
         Arc::make_mut(&mut config).alpn_protocols.sort_by_key(|protocol| protocol == b"h2");
     }
-    match Pace::start().wait(TlsAcceptor::from(config).accept(socket)).await? {
+    let shake_hands = async {
+        let side = UnbufferedServerConnection::new(config).map_err(io::Error::other)?;
+        TlsStream::handshake(side, socket, read, &link.gateway.quotas).await
+    };
+    match Pace::start().wait(shake_hands).await? {
         Ok(stream) => {
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok(Some((Wire::new(stream, &link.gateway.quotas), is_http2)))
+            let is_http2 = stream.is_http2();
+            Ok(Some((Wire::new(stream, Vec::new(), &link.gateway.quotas), is_http2)))
         }
         Err(error) => {
             explain(link, &error).map_or(Ok(None), |cause| Err(Objection::new(Reason::Uninspectable, cause)))

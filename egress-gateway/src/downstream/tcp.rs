@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, debug, debug_span};
 
+use super::intake::Intake;
 use super::refusal::{self, AppProtocol};
 use super::{limit, server};
 use crate::codec::hello;
@@ -84,7 +85,7 @@ pub(super) async fn serve(gateway: Arc<Gateway>, listener: TcpListener, v6: bool
             // Out of descriptors, most likely.
             Err(_) => sleep(Duration::from_millis(50)).await,
         }
-        gateway.give_way(taken).await;
+        gateway.intake.after_a_connection(taken).await;
     }
     // A process can connect, send and exit before its connection is accepted.
     while let Ok((client, from)) = SockRef::from(&listener).accept() {
@@ -196,22 +197,22 @@ async fn decide(gateway: &Gateway, client: &mut Client) -> Fate {
 /// without a byte, as one does that checks whether the port is open.
 async fn judge(
     gateway: &Gateway,
-    rules: &Rules,
+    rules: &Arc<Rules>,
     client: &mut Client,
     attempt: &mut Decision,
 ) -> Result<Option<Allowed>, Refusal> {
     let target = SocketAddr::from(client.origin.target);
     let (ip, port) = (target.ip(), target.port());
-    let names = gateway.session.addresses.names_of(ip);
-    let verdict = rules.agent.connect(ip, port, Protocol::Tcp, &names, now());
-    attempt.host = verdict.as_ref().map_or(names.first(), Permit::host).map(ToString::to_string);
-    let mut permit = verdict?;
+    let verdict = gateway.session.addresses.judge(rules, target, Protocol::Tcp, now());
+    attempt.host = verdict.host.as_ref().map(ToString::to_string);
+    let mut permit = verdict.permit?;
     let mut observed = permit.observed().cloned();
     let (must_name, is_web_port) = (permit.check() > Check::Address, matches!(port, 80 | 443));
     client.protocol = AppProtocol::Unknown;
     if must_name || observed.is_some() && is_web_port {
         attempt.check = permit.check().max(Check::Name);
-        let named = client.named(if must_name { NAME_WITHIN } else { OPTIONAL_NAME_WITHIN }).await;
+        let named =
+            client.named(&gateway.intake, if must_name { NAME_WITHIN } else { OPTIONAL_NAME_WITHIN }).await;
         let unnamed: Option<Refusal> = match named {
             Some(Err(_)) if client.read.is_empty() => return Ok(None),
             Some(Ok(host)) => {
@@ -247,10 +248,15 @@ async fn judge(
 }
 
 impl Client {
-    async fn named(&mut self, within: Duration) -> Option<Result<HostName, Reason>> {
+    async fn named(&mut self, intake: &Intake, within: Duration) -> Option<Result<HostName, Reason>> {
         if self.named.is_none() {
             debug!("waiting for the client to name its server");
-            self.named = Some(timeout(within, server_name(&mut self.stream, &mut self.read)).await.ok());
+            let _unnamed = intake.count_unnamed();
+            let named = timeout(within, server_name(&mut self.stream, &mut self.read)).await.ok();
+            if !matches!(named, Some(Ok(_))) {
+                intake.before_refusing_an_unnamed_one().await;
+            }
+            self.named = Some(named);
         }
         self.named.clone().flatten()
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use egress_common::{Address, DNS_PORT, Origin, UDP};
-use egress_policy::{Action, Permit, Protocol, Reason};
+use egress_policy::{Action, Protocol, Reason};
 use egress_session::{Flow, NotAdmitted, attempt};
 use egress_system::clock::{boot_time, now};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg};
@@ -61,7 +61,7 @@ pub(super) async fn serve(gateway: Arc<Gateway>, socket: UdpSocket, v6: bool, re
     let serving = async {
         for taken in 1.. {
             let _ = socket.async_io(Interest::READABLE, || server.take_one()).await;
-            gateway.give_way(taken).await;
+            gateway.intake.after_a_datagram(taken).await;
         }
     };
     tokio::select! {
@@ -138,14 +138,13 @@ impl Server {
 
     fn open(&mut self, path: Path, origin: &Origin) -> Option<Arc<Relay>> {
         let (session, target) = (&self.gateway.session, SocketAddr::from(origin.target));
-        let names = session.addresses.names_of(target.ip());
         let flow = session.by_current_rules(|rules| {
             let mut attempt = attempt(Action::Connect, &origin.target, &origin.process);
-            let verdict = rules.agent.connect(target.ip(), target.port(), Protocol::Udp, &names, now());
-            let host = verdict.as_ref().map_or(names.first(), Permit::host);
+            let verdict = session.addresses.judge(rules, target, Protocol::Udp, now());
+            let host = verdict.host.as_ref();
             attempt.host = host.map(ToString::to_string);
             let is_proxied = host.is_some() && rules.is_proxied(host, Some(target.ip()));
-            let refusal = match verdict {
+            let refusal = match verdict.permit {
                 Ok(permit) if !is_proxied => return session.open(rules, attempt, &permit, permit.observed()),
                 Ok(_) => {
                     attempt.detail = Some("the upstream proxy carries no UDP".into());

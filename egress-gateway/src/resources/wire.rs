@@ -3,39 +3,30 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::memory::Charge;
-use super::quotas::Quotas;
+use super::quotas::{Quotas, Slot};
 use crate::codec::header_blocks::HeaderBlocks;
 use crate::downstream::half_close::HalfClose;
 
-const MAX_READ: usize = 128 << 10;
 /// hyper's buffer grows with the reads that fill it and seldom shrinks, so reads past this size are charged.
-const FREE_READ: usize = 16 << 10;
+pub(crate) const FREE_READ: usize = 16 << 10;
 const MAX_CHARGED_READ: usize = 256 << 10;
 /// How many reads can be in memory at once: in the buffer, on the way, and waiting to be written.
 const READS_HELD: usize = 3;
 
-/// A socket behind a buffer that grows with its traffic, as rustls asks for 4 KiB at a time.
-pub(crate) struct Socket {
-    stream: TcpStream,
-    buffer: Vec<u8>,
-    unread: std::ops::Range<usize>,
-    /// How much to read at once. Zero, and so no buffer, until a read has come back full.
-    wanted: usize,
-    memory: Charge,
-}
-
 /// What HTTP is spoken over. One read returns all the TLS records that have arrived.
 pub(crate) struct Wire {
     stream: Box<dyn Stream>,
-    /// How many reads have brought something.
-    reads: Arc<AtomicU64>,
+    activity: Arc<Activity>,
+    /// Taken from the stream, and not yet given to hyper.
+    unread: Vec<u8>,
     /// An error that came after bytes which had to be returned first.
     failure: Option<io::Error>,
     /// The most that one read may return.
@@ -43,75 +34,80 @@ pub(crate) struct Wire {
     memory: Charge,
     pub(crate) half_close: Option<HalfClose>,
     pub(crate) header_blocks: Option<HeaderBlocks>,
+    /// Its share of the sandbox's connections to servers.
+    pub(crate) slot: Option<Slot>,
 }
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+/// What can be seen of a wire while hyper has it.
+#[derive(Default)]
+pub(crate) struct Activity {
+    reads: AtomicU64,
+    is_writing: AtomicBool,
+}
 
-impl Socket {
-    /// `read` is what was already taken from the stream.
-    pub(crate) fn new(stream: TcpStream, read: Vec<u8>, quotas: &Quotas) -> Socket {
-        Socket {
-            stream,
-            unread: 0..read.len(),
-            buffer: read,
-            wanted: 0,
-            memory: quotas.read_buffers.charge(),
-        }
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    /// Gives up its buffers.
+    fn shrink(&mut self) {}
+}
+
+impl Stream for TcpStream {}
+
+impl Activity {
+    /// How many reads have brought something.
+    pub(crate) fn reads(&self) -> u64 {
+        self.reads.load(Relaxed)
+    }
+
+    /// Whether something has been written and not yet flushed.
+    pub(crate) fn is_writing(&self) -> bool {
+        self.is_writing.load(Relaxed)
     }
 }
 
 impl Wire {
-    pub(crate) fn new(stream: impl Stream, quotas: &Quotas) -> Wire {
+    /// `unread` is what was already taken from the stream.
+    pub(crate) fn new(stream: impl Stream, unread: Vec<u8>, quotas: &Quotas) -> Wire {
         Wire {
             stream: Box::new(stream),
-            reads: Arc::default(),
+            activity: Arc::default(),
+            unread,
             failure: None,
             most: FREE_READ,
             memory: quotas.read_buffers.charge(),
             half_close: None,
             header_blocks: None,
+            slot: None,
         }
     }
 
-    pub(crate) fn reads(&self) -> Arc<AtomicU64> {
-        self.reads.clone()
+    pub(crate) fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+
+    /// Gives up its buffers, now that hyper has let go of it. `unread` is what hyper had read and not used.
+    pub(crate) fn park(&mut self, unread: &[u8]) {
+        self.unread = [unread, &self.unread].concat();
+        self.stream.shrink();
+        self.memory.shrink_to(0);
+        self.most = FREE_READ;
+    }
+
+    /// Ready once a read would bring bytes, the end or an error.
+    pub(crate) fn poll_arrival(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.unread.is_empty() && self.failure.is_none() {
+            let mut byte = [0];
+            let mut first = ReadBuf::new(&mut byte);
+            let outcome = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut first));
+            self.failure = outcome.err().filter(is_failure);
+            self.unread = first.filled().into();
+        }
+        Poll::Ready(())
     }
 }
 
-impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Socket { stream, buffer, unread, wanted, memory } = self.get_mut();
-        let mut grow = |wanted: &mut usize, filled: usize| {
-            let size = (filled * 4).min(MAX_READ);
-            if size <= FREE_READ || memory.try_grow_to(size, 0) {
-                *wanted = size;
-            }
-        };
-        if unread.start == unread.end {
-            if out.remaining() >= *wanted {
-                *buffer = Vec::new();
-                let quotas = out.remaining();
-                ready!(Pin::new(stream).poll_read(cx, out))?;
-                if out.remaining() == 0 {
-                    grow(wanted, quotas);
-                }
-                return Poll::Ready(Ok(()));
-            }
-            buffer.resize(*wanted, 0);
-            *unread = 0..0;
-            let mut space = ReadBuf::new(buffer);
-            ready!(Pin::new(stream).poll_read(cx, &mut space))?;
-            unread.end = space.filled().len();
-            if unread.end == *wanted {
-                grow(wanted, unread.end);
-            }
-        }
-        let length = unread.len().min(out.remaining());
-        out.put_slice(&buffer[unread.start..][..length]);
-        unread.start += length;
-        Poll::Ready(Ok(()))
-    }
+/// Many peers end TLS without saying so, and HTTP's own framing shows a cut.
+fn is_failure(error: &io::Error) -> bool {
+    error.kind() != io::ErrorKind::UnexpectedEof
 }
 
 impl AsyncRead for Wire {
@@ -122,6 +118,10 @@ impl AsyncRead for Wire {
     ) -> Poll<io::Result<()>> {
         let start = out.filled().len();
         let end = start + out.remaining().min(self.most);
+        if !self.unread.is_empty() {
+            let length = self.unread.len().min(end - start);
+            out.put_slice(self.unread.drain(..length).as_slice());
+        }
         while self.failure.is_none() && out.filled().len() < end {
             let before = out.filled().len();
             match Pin::new(&mut (&mut self.stream).take((end - before) as u64)).poll_read(cx, out) {
@@ -130,10 +130,7 @@ impl AsyncRead for Wire {
                     return blocks.map_or(Poll::Pending, |blocks| blocks.poll_overdue(cx)).map(Err);
                 }
                 Poll::Ready(Ok(())) if out.filled().len() > before => {}
-                // Many peers end TLS without saying so, and HTTP's own framing shows a cut.
-                Poll::Ready(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                    self.failure = Some(error)
-                }
+                Poll::Ready(Err(error)) if is_failure(&error) => self.failure = Some(error),
                 _ => break,
             }
         }
@@ -148,39 +145,37 @@ impl AsyncRead for Wire {
             }
         }
         self.header_blocks.iter_mut().for_each(|blocks| blocks.follow(&out.filled()[start..]));
-        self.reads.fetch_add(1, Ordering::Relaxed);
+        self.activity.reads.fetch_add(1, Relaxed);
         Poll::Ready(Ok(()))
     }
 }
 
-macro_rules! write_to_stream {
-    ($($type:ty),*) => {$(
-        impl AsyncWrite for $type {
-            fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-                Pin::new(&mut self.stream).poll_write(cx, bytes)
-            }
+impl AsyncWrite for Wire {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
 
-            fn poll_write_vectored(
-                mut self: Pin<&mut Self>,
-                cx: &mut Context<'_>,
-                slices: &[IoSlice<'_>],
-            ) -> Poll<io::Result<usize>> {
-                Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-            }
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.activity.is_writing.store(true, Relaxed);
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
 
-            fn is_write_vectored(&self) -> bool {
-                true
-            }
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
 
-            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Pin::new(&mut self.stream).poll_flush(cx)
-            }
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        self.activity.is_writing.store(false, Relaxed);
+        Poll::Ready(Ok(()))
+    }
 
-            fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Pin::new(&mut self.stream).poll_shutdown(cx)
-            }
-        }
-    )*};
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.activity.is_writing.store(true, Relaxed);
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
 }
-
-write_to_stream!(Socket, Wire);

@@ -3,6 +3,7 @@
 pub(crate) mod connect;
 pub(crate) mod dial;
 pub(crate) mod filters;
+mod http1;
 pub(crate) mod outgoing;
 pub(crate) mod pool;
 pub(crate) mod range;

@@ -7,7 +7,9 @@
 //! a large window is not free goes on a second connection, whose windows are small.
 
 use std::error::Error;
+use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 use std::time::Duration;
 
 use egress_policy::{Reason, Refusal};
@@ -16,6 +18,7 @@ use http::request::Parts;
 use http::{Request, Response, Version};
 
 use super::connect::{Sender, Window, connect};
+use super::http1::Http1;
 use super::outgoing::{Clearance, Outgoing, Payload};
 use super::pool::{Lease, Pool, Upstreams};
 use super::reply::Reply;
@@ -92,10 +95,10 @@ async fn send_on(
         Sender::Http1(_) if is_stream => {
             return Err(io::Error::other("gRPC needs HTTP/2, which it does not speak"));
         }
-        Sender::Http1(mut sender) => sender.send_request(request).await.map(|response| {
+        Sender::Http1(mut connection) => connection.sender.send_request(request).await.map(|response| {
             let mut response = response.map(Reply::of);
             let (ca, pool) = (context.permit.payload().ca.clone(), context.link.upstreams.pool.clone());
-            response.body_mut().keep(Lease { sender: Some(sender), ca, pool });
+            response.body_mut().keep(Lease { connection: Some(connection), ca, pool });
             response
         }),
     })
@@ -150,7 +153,7 @@ async fn sender(
 
 async fn reuse(upstreams: &Upstreams, context: &RequestContext, window: Window) -> Option<Sender> {
     loop {
-        let mut idle = {
+        let idle = {
             let (mut pool, ca) = (upstreams.pool.lock(), &context.permit.payload().ca);
             if pool.ca != *ca {
                 *pool = Pool { ca: ca.clone(), ..Pool::default() };
@@ -158,10 +161,22 @@ async fn reuse(upstreams: &Upstreams, context: &RequestContext, window: Window) 
             if let Some(shared) = pool.shared[window as usize].as_ref().filter(|shared| !shared.is_closed()) {
                 return Some(Sender::Http2(shared.clone()));
             }
-            pool.idle.pop()?
+            pool.idle.pop()
         };
-        if idle.is_ready() || matches!(tokio::time::timeout(READY_WITHIN, idle.ready()).await, Ok(Ok(()))) {
+        let Some(mut idle) = idle else { return Box::pin(unpark(upstreams, context)).await };
+        let sender = &mut idle.sender;
+        if sender.is_ready() || matches!(tokio::time::timeout(READY_WITHIN, sender.ready()).await, Ok(Ok(())))
+        {
             return Some(Sender::Http1(idle));
         }
     }
+}
+
+async fn unpark(upstreams: &Upstreams, context: &RequestContext) -> Option<Sender> {
+    let take_one = poll_fn(|cx| {
+        let mut pool = upstreams.pool.lock();
+        pool.drop_closed(cx);
+        Poll::Ready(pool.parked.pop())
+    });
+    Http1::over(take_one.await?, &context.link.tasks).await.ok().map(Sender::Http1)
 }

@@ -21,6 +21,7 @@ pub(super) struct Claims {
     by_address: HashMap<IpAddr, Vec<u64>>,
     by_name: HashMap<HostName, Vec<u64>>,
     renewals: u64,
+    removals: u64,
 }
 
 impl Claims {
@@ -43,6 +44,11 @@ impl Claims {
         let unwanted: Vec<u64> =
             self.order.iter().filter(|(_, claim)| !keep(claim)).map(|(stamp, _)| *stamp).collect();
         unwanted.into_iter().for_each(|stamp| drop(self.remove(stamp)));
+    }
+
+    /// Differs after any change.
+    pub(super) fn version(&self) -> u64 {
+        self.renewals + self.removals
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Claim> {
@@ -107,6 +113,7 @@ impl Claims {
             }
         }
         let claim = self.order.remove(&stamp)?;
+        self.removals += 1;
         unlist(&mut self.by_address, &claim.ip, stamp);
         unlist(&mut self.by_name, &claim.host, stamp);
         Some(claim)

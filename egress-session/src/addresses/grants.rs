@@ -8,7 +8,6 @@ use egress_common::{Address, Grant, GrantKey, LISTEN, LISTEN_PEER, OWN_ADDRESS, 
 use egress_policy::{Check, HostName, Listen, Network, Protocol, Source};
 use ipnet::IpNet;
 
-use super::claims::Claims;
 use crate::journal::{AddressSource, Claim};
 use crate::ports::ContainerAddresses;
 use crate::rules::Rules;
@@ -16,6 +15,8 @@ use crate::scope::Scope;
 
 pub(super) const FOR_EVER: u64 = u64::MAX;
 pub(super) const DENY: Grant = Grant { route: route::DENY, expires: FOR_EVER, ends: FOR_EVER };
+
+type Entries = [(GrantKey, Grant)];
 
 /// The rules and the time that one writing of entries goes by.
 pub(super) struct Grants<'a> {
@@ -48,10 +49,15 @@ impl<'a> Grants<'a> {
         if self.rules.observes() { self.scope.services.machine.listening_ports() } else { Arc::default() }
     }
 
-    pub(super) fn address_entries(&self, claims: &Claims, ip: IpAddr) -> Vec<(GrantKey, Grant)> {
-        let names: Vec<_> = claims.on(ip).map(|claim| claim.host.clone()).collect();
+    pub(super) fn address_entries<'c>(
+        &self,
+        claims: impl IntoIterator<Item = &'c Claim>,
+        ip: IpAddr,
+    ) -> Vec<(GrantKey, Grant)> {
+        let mut names = Vec::new();
         let mut ports: HashMap<(u16, Protocol), u64> = HashMap::new();
-        for claim in claims.on(ip) {
+        for claim in claims {
+            names.push(claim.host.clone());
             for port in self.rules.agent.ports(&claim.host, self.now) {
                 let expires = ports.entry(port).or_default();
                 *expires = claim.expires.max(*expires);
@@ -162,4 +168,19 @@ impl<'a> Grants<'a> {
         let bits = 128 - net.max_prefix_len() + net.prefix_len();
         GrantKey::new(self.scope.identity.kernel_id, net.network().into(), bits, port, protocol)
     }
+}
+
+/// An address's entries after one more claim, if that only makes some of them last longer. This spares judging all the
+/// address's names again. `own` is what the claim would have alone, and `lost` the same for one that it has pushed out.
+///
+/// It holds only for entries that steer to the gateway, which judges each flow by all the names anyway.
+pub(super) fn prolonged(held: &Entries, own: &Entries, lost: &Entries) -> Option<Vec<(GrantKey, Grant)>> {
+    let is_steered = held.iter().chain(own).all(|(_, grant)| grant.route == route::GATEWAY);
+    let is_replaced = lost.iter().all(|(lost, _)| own.iter().any(|(key, _)| key == lost));
+    let mut entries = (is_steered && is_replaced).then(|| held.to_vec())?;
+    for (key, own) in own {
+        let (_, entry) = entries.iter_mut().find(|(held, grant)| held == key && grant.ends == own.ends)?;
+        entry.expires = entry.expires.max(own.expires);
+    }
+    Some(entries)
 }

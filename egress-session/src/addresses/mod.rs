@@ -4,22 +4,23 @@ mod claims;
 mod grants;
 
 use std::collections::{BTreeSet, HashMap};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use egress_common::{Grant, GrantKey};
-use egress_policy::HostName;
+use egress_policy::{HostName, Permit, Protocol, Refusal};
 use parking_lot::Mutex;
 
 use crate::flows::Flows;
 use crate::journal::{AddressSource, Claim, Entry, Journal};
+use crate::rules::Rules;
 use crate::scope::Scope;
 use claims::Claims;
-use grants::{DENY, FOR_EVER, Grants};
+use grants::{DENY, FOR_EVER, Grants, prolonged};
 
 /// Clients keep addresses long past their TTL.
 const SHORTEST_CLAIM: Duration = Duration::from_secs(3600);
@@ -37,13 +38,29 @@ pub struct Addresses {
 struct State {
     claims: Claims,
     installed: Installed,
+    last_judged: Option<Judged>,
+}
+
+/// The verdict on an address, and the name under which a record shows it.
+#[derive(Clone)]
+pub struct AddressVerdict {
+    pub permit: Result<Permit, Refusal>,
+    pub host: Option<HostName>,
+}
+
+/// A verdict, with all that it followed from.
+struct Judged {
+    rules: Weak<Rules>,
+    /// The destination, the time in seconds, and the version of the claims.
+    question: (SocketAddr, Protocol, u64, u64),
+    verdict: AddressVerdict,
 }
 
 /// What the wall holds.
 #[derive(Default)]
 struct Installed {
     fixed: HashMap<GrantKey, Grant>,
-    claimed: HashMap<IpAddr, Vec<GrantKey>>,
+    claimed: HashMap<IpAddr, Vec<(GrantKey, Grant)>>,
     observed_ports: Arc<BTreeSet<u16>>,
     /// From when this was worked out, until a grant or an exception next ends.
     valid: Range<u64>,
@@ -77,6 +94,25 @@ impl Addresses {
     /// The names that this sandbox resolved to an address, the latest first.
     pub fn names_of(&self, ip: IpAddr) -> Vec<HostName> {
         self.state.lock().claims.on(ip).map(|claim| claim.host.clone()).collect()
+    }
+
+    /// Judges a destination by every name that this sandbox resolved to it. Those can be hundreds, so the last verdict
+    /// is used again while nothing has changed.
+    pub fn judge(&self, rules: &Arc<Rules>, to: SocketAddr, protocol: Protocol, now: u64) -> AddressVerdict {
+        let state = self.state.lock();
+        let (question, rules_asked) = ((to, protocol, now, state.claims.version()), Arc::downgrade(rules));
+        let is_the_same = |last: &&Judged| last.question == question && last.rules.ptr_eq(&rules_asked);
+        if let Some(last) = state.last_judged.as_ref().filter(is_the_same) {
+            return last.verdict.clone();
+        }
+        let names: Vec<_> = state.claims.on(to.ip()).map(|claim| claim.host.clone()).collect();
+        drop(state);
+        let permit = rules.agent.connect(to.ip(), to.port(), protocol, &names, now);
+        let verdict =
+            AddressVerdict { host: permit.as_ref().map_or(names.first(), Permit::host).cloned(), permit };
+        self.state.lock().last_judged =
+            Some(Judged { rules: rules_asked, question, verdict: verdict.clone() });
+        verdict
     }
 
     /// Up to `most` addresses that it resolved a name to: `preferred` if that is one, then the latest.
@@ -130,7 +166,7 @@ impl Addresses {
 
     /// Writes every entry afresh. At no moment is anything open that neither the old rules nor the new allow.
     pub(crate) fn rewrite_grants(&self) -> Result<()> {
-        let State { claims, installed } = &mut *self.state.lock();
+        let State { claims, installed, .. } = &mut *self.state.lock();
         if installed.removed {
             return Ok(());
         }
@@ -144,9 +180,9 @@ impl Addresses {
         let fixed = grants.fixed_entries(&observed_ports);
         let (mut wanted, mut claimed) = (fixed.clone(), HashMap::new());
         for ip in claims.addresses() {
-            let entries = grants.address_entries(claims, ip);
-            claimed.insert(ip, entries.iter().map(|(key, _)| *key).collect());
-            wanted.extend(entries);
+            let entries = grants.address_entries(claims.on(ip), ip);
+            wanted.extend(entries.iter().copied());
+            claimed.insert(ip, entries);
         }
         let valid = grants.now..grants.rules.agent.next_expiry(grants.now).unwrap_or(FOR_EVER);
         let old =
@@ -181,43 +217,47 @@ impl Addresses {
         for &ip in addresses.iter().rev() {
             let claim = Claim { host: host.clone(), ip, origin, expires };
             self.journal.append(&Entry::Claim(claim.clone()));
+            let own = grants.address_entries([&claim], ip);
+            let mut lost = Vec::new();
             if let Some(old) = state.claims.insert(claim, |ip| self.flows.uses(ip)) {
                 evicted(&old.host);
-                if old.ip != ip {
+                if old.ip == ip {
+                    lost = grants.address_entries([&old], ip);
+                } else {
                     self.write_address(&grants, state, old.ip)?;
                 }
             }
-            self.write_address(&grants, state, ip)?;
+            match state.installed.claimed.get(&ip).and_then(|held| prolonged(held, &own, &lost)) {
+                Some(entries) => self.install(&mut state.installed, ip, entries)?,
+                None => self.write_address(&grants, state, ip)?,
+            }
         }
         Ok(())
     }
 
-    fn write_address(
-        &self,
-        grants: &Grants,
-        State { claims, installed }: &mut State,
-        ip: IpAddr,
-    ) -> Result<()> {
-        let (entries, wall) = (grants.address_entries(claims, ip), &self.scope.wall);
-        let keys: Vec<_> = entries.iter().map(|(key, _)| *key).collect();
-        for stale in installed.claimed.remove(&ip).iter().flatten().filter(|key| !keys.contains(key)) {
+    fn write_address(&self, grants: &Grants, state: &mut State, ip: IpAddr) -> Result<()> {
+        self.install(&mut state.installed, ip, grants.address_entries(state.claims.on(ip), ip))
+    }
+
+    fn install(&self, installed: &mut Installed, ip: IpAddr, entries: Vec<(GrantKey, Grant)>) -> Result<()> {
+        let is_stale = |key: &&GrantKey| entries.iter().all(|(wanted, _)| wanted != *key);
+        let wall = &self.scope.wall;
+        for stale in installed.claimed.remove(&ip).iter().flatten().map(|(key, _)| key).filter(is_stale) {
             match installed.fixed.get(stale) {
                 Some(grant) => wall.set_grant(stale, grant)?,
                 None => wall.remove_grant(stale),
             }
         }
-        if !keys.is_empty() {
-            installed.claimed.insert(ip, keys);
+        let written = entries.iter().try_for_each(|(key, grant)| wall.set_grant(key, grant));
+        if !entries.is_empty() {
+            installed.claimed.insert(ip, entries);
         }
-        entries
-            .iter()
-            .try_for_each(|(key, grant)| wall.set_grant(key, grant))
-            .context("writing an address to the kernel")
+        written.context("writing an address to the kernel")
     }
 }
 
 impl Installed {
     fn keys(&self) -> impl Iterator<Item = &GrantKey> {
-        self.fixed.keys().chain(self.claimed.values().flatten())
+        self.fixed.keys().chain(self.claimed.values().flatten().map(|(key, _)| key))
     }
 }

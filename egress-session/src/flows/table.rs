@@ -1,6 +1,6 @@
 //! The table of open flows, and the end of each.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,6 +31,8 @@ pub struct Flows {
 struct Table {
     open: HashMap<u64, Arc<Live>>,
     per_address: HashMap<IpAddr, usize>,
+    /// Direct flows that wait for [`Flows::journal_direct`].
+    unjournaled: BTreeSet<u64>,
 }
 
 /// An open flow, and what has become of it so far.
@@ -83,6 +85,14 @@ impl Flows {
         self.close(key, Some(bytes));
     }
 
+    /// Call it after a batch of the kernel's events. A flow that began and ended within the batch needs no entry.
+    pub fn journal_direct(&self) {
+        let Table { open, unjournaled, .. } = &mut *self.table.lock();
+        for live in std::mem::take(unjournaled).iter().filter_map(|key| open.get(key)) {
+            self.journal.append(&Entry::Open(live.opened.clone()));
+        }
+    }
+
     /// Those that the gateway carries end with the daemon.
     pub fn close_carried(&self) {
         self.close_where(|live| {
@@ -117,7 +127,9 @@ impl Flows {
 
     pub(crate) fn insert(&self, opened: Opened) -> Arc<Live> {
         let live = self.list(opened);
-        if live.opened.seq.is_some() {
+        if live.opened.direct.is_some() {
+            self.table.lock().unjournaled.insert(live.opened.key);
+        } else if live.opened.seq.is_some() {
             self.journal.append(&Entry::Open(live.opened.clone()));
         }
         live
@@ -149,13 +161,15 @@ impl Flows {
 
     /// The next daemon finds these in the journal.
     pub(crate) fn forget_direct(&self) {
+        self.journal_direct();
         let direct = self.all().into_iter().filter(|live| live.opened.direct.is_some());
         direct.for_each(|live| drop(self.unlist(live.opened.key)));
     }
 
     /// Replaces the journal with `claims` and the flows that are open.
     pub(crate) fn rewrite_journal(&self, claims: impl Iterator<Item = Entry>) {
-        let table = self.table.lock();
+        let mut table = self.table.lock();
+        table.unjournaled.clear();
         let recorded = table.open.values().filter(|live| live.opened.seq.is_some());
         self.journal.rewrite(&mut claims.chain(recorded.map(|live| Entry::Open(live.opened.clone()))));
     }
@@ -200,7 +214,9 @@ impl Flows {
         self.budget.account.ledger.lock().visit(&destination, bytes.unwrap_or(0), 0);
         if opened.seq.is_some() {
             self.record_close(&live, bytes);
-            self.journal.append(&Entry::Close(key));
+            if !self.table.lock().unjournaled.remove(&key) {
+                self.journal.append(&Entry::Close(key));
+            }
         }
     }
 

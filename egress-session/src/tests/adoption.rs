@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use egress_policy::{OnExceed, Reason};
 
 use super::world::{SERVER, attempt_at, connect, name, reload, rules, start};
+use crate::Journal;
 
 const AGENT: &str = "allow: [a.example]";
 
@@ -39,11 +40,15 @@ fn a_direct_flow_goes_on_is_recorded_once_and_can_still_be_revoked() {
     let (world, kernel, session) = start(agent);
     let ends = (SocketAddr::from(([192, 0, 2, 1], 50_000)), SocketAddr::from((SERVER, 443)));
     assert!(session.open_direct(1, attempt_at("a.example"), ends, false));
+    assert!(session.open_direct(2, attempt_at("a.example"), ends, false));
+    session.flows.close_direct(2, 0);
+    session.flows.journal_direct();
+    assert_eq!(kernel.entry_count(), 1, "a flow that has already ended needs no entry");
 
     let adopted = kernel.session(&world.account(), rules(agent));
     // The dead daemon had not yet taken the event out of the ring.
     assert!(adopted.open_direct(1, attempt_at("a.example"), ends, false));
-    assert!(world.records("connect").len() == 1 && kernel.aborted.lock().is_empty());
+    assert!(world.records("connect").len() == 2 && kernel.aborted.lock().is_empty());
     reload(&adopted, rules(""));
     assert_eq!(*kernel.aborted.lock(), [ends.1]);
 }

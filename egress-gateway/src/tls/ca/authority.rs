@@ -40,7 +40,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    pub(super) fn root(&self, now: u64) -> Result<Certificate> {
+    pub(in crate::tls) fn root(&self, now: u64) -> Result<Certificate> {
         Ok(dated(self.root.clone(), now, ROOT_DAYS)?.self_signed(self.issuer.key())?)
     }
 

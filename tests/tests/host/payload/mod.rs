@@ -10,6 +10,7 @@ mod depth;
 mod limits;
 mod memory;
 mod multipart;
+mod parking;
 mod protocols;
 mod ranges;
 mod requests;
