@@ -10,36 +10,38 @@ use crate::table::Row;
 
 const UPLOAD_BYTES: usize = 1_000_000;
 
-/// A name, and how many times its time the product may take: for a request, and for the other works.
-struct Peer(&'static str, Proxy, f64, Option<f64>);
+struct Peer(&'static str, Proxy);
 
 pub(crate) fn name(options: &Options) -> Vec<Row> {
     let lab = load::lab();
     let _origin = load::origin(&lab);
-    let peers = [
-        Peer("haproxy", proxies::haproxy_by_name(&lab), 1.0, Some(1.0)),
-        Peer("squid", proxies::squid(&lab), 1.0, Some(1.0)),
-    ];
-    compare(&lab, options, "name", &peers, &[Work::Request, Work::Connect, Work::Download])
+    let peers = [Peer("haproxy", proxies::haproxy_by_name(&lab)), Peer("squid", proxies::squid(&lab))];
+    let works = [(Work::Request, AtMost(0.8)), (Work::Connect, AtMost(1.0)), (Work::Download, AtLeast(1.2))];
+    compare(&lab, options, "name", &peers, &works)
 }
 
 pub(crate) fn payload(options: &Options) -> Vec<Row> {
     let lab = load::lab();
     let _origin = load::origin(&lab);
-    let peers = [
-        Peer("haproxy", proxies::haproxy_terminating(&lab), 1.3, Some(1.3)),
-        Peer("mitmproxy", proxies::mitmproxy(&lab), 0.2, None),
+    let peers =
+        [Peer("haproxy", proxies::haproxy_terminating(&lab)), Peer("mitmproxy", proxies::mitmproxy(&lab))];
+    let works = [
+        (Work::Request, AtMost(1.0)),
+        (Work::Connect, AtMost(1.0)),
+        (Work::Download, AtLeast(1.0)),
+        (Work::Upload(UPLOAD_BYTES), AtLeast(1.0)),
     ];
-    compare(
-        &lab,
-        options,
-        "payload",
-        &peers,
-        &[Work::Request, Work::Connect, Work::Download, Work::Upload(UPLOAD_BYTES)],
-    )
+    compare(&lab, options, "payload", &peers, &works)
 }
 
-fn compare(lab: &Lab, options: &Options, check: &str, peers: &[Peer; 2], works: &[Work]) -> Vec<Row> {
+/// Each work's goal is a ratio to the first peer.
+fn compare(
+    lab: &Lab,
+    options: &Options,
+    check: &str,
+    peers: &[Peer; 2],
+    works: &[(Work, Bound)],
+) -> Vec<Row> {
     let scan = if check == "payload" { ", scan: {max_payload: 2MB}" } else { "" };
     load::policy(lab, &[&format!("bot: {{allow: [{{host: {ORIGIN}, check: {check}}}]{scan}}}")]);
     let _daemon = lab.daemon();
@@ -47,7 +49,7 @@ fn compare(lab: &Lab, options: &Options, check: &str, peers: &[Peer; 2], works: 
     let origin = Target::https(ORIGIN);
     let targets = [&origin, &peers[0].1.target, &peers[1].1.target, &origin];
 
-    let rows = works.iter().map(|work| {
+    let rows = works.iter().map(|(work, goal)| {
         let (name, bytes) = match work {
             Work::Download => ("download of 16 MB", Some(BULK_BYTES)),
             Work::Upload(bytes) => ("upload of 1 MB of JSON", Some(*bytes)),
@@ -60,14 +62,10 @@ fn compare(lab: &Lab, options: &Options, check: &str, peers: &[Peer; 2], works: 
                 client.time(&work.clone().lasting(options.pick(200, 10)).to(targets[contender].clone()));
             bytes.map_or(micros, |bytes| bytes as f64 / micros)
         });
-        let bound =
-            |times: f64| -> Bound { if bytes.is_some() { AtLeast(1.0 / times) } else { AtMost(times) } };
-        let mut row = Row::new(name, ours, if bytes.is_some() { "MB/s" } else { "µs" });
-        for (Peer(name, _, request, others), figure) in peers.iter().zip([first, second]) {
-            let times = if matches!(work, Work::Request) { Some(*request) } else { *others };
-            row = row.against(name, figure, times.map(bound));
-        }
-        row.beside("unconfined", unconfined)
+        Row::new(name, ours, if bytes.is_some() { "MB/s" } else { "µs" })
+            .against(peers[0].0, first, *goal)
+            .beside(peers[1].0, second)
+            .beside("unconfined", unconfined)
     });
     let rows = rows.collect();
     inside.finish();

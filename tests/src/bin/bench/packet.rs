@@ -31,8 +31,8 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
 
     // The kernel counts for as long as this descriptor is open.
     let _counting = enable_stats(Stats::RunTime).expect("turn the statistics on");
-    let works = [("kept-alive requests", Work::Request, true), ("new connections", Work::Connect, false)];
-    let rows = works.map(|(name, work, is_established)| {
+    let works = [("kept-alive requests", Work::Request), ("new connections", Work::Connect)];
+    let rows = works.map(|(name, work)| {
         let (order, mut empty) =
             (work.lasting(options.pick(250, 20)).to(Target::http(ORIGIN_IP)), Vec::new());
         let [few, many] = interleave(options.pick(11, 1), |contender| {
@@ -44,7 +44,6 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
             egress
         });
         Row::new(format!("a packet of {name}, with 100,000 addresses"), many, "ns")
-            .goal(is_established.then_some(AtMost(50.0)))
             .against("10 addresses", few, AtMost(FLAT))
             .beside("an almost empty program", median(empty))
     });

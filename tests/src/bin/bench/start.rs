@@ -34,7 +34,7 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
     vec![
         row("as root", as_root, 10.0),
         row("as a user", as_user, 10.0),
-        row("on demand", on_demand, 60.0),
+        row("on demand", on_demand, 50.0),
         Row::new("a denied `connect`", denied, "µs").goal(AtMost(100_000.0)),
     ]
 }
