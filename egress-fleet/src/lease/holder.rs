@@ -187,6 +187,10 @@ impl Holder {
     pub fn keep(&self, used: Amounts, now: u64) -> Amounts {
         Amounts::from_fn(|limit| {
             let (held, (target, headroom)) = (self.lease.held[limit], self.target(limit, used, now));
+            let pressure = &self.limits[limit as usize];
+            // Hosts that each kept too little for their calls would wait for one another.
+            let is_too_little = limit == Limit::Tokens && pressure.is_scarce && pressure.need > held;
+            let (target, headroom) = if is_too_little { (used[limit], 0) } else { (target, headroom) };
             // Nobody else could use it before the pool answers again.
             let is_of_use_to_others = self.shortage.is_none() && held > target.saturating_add(headroom);
             if is_of_use_to_others { target } else { held }

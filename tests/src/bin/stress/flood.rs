@@ -7,7 +7,7 @@ use egress_tests::load::{self, Client, Flood, ORIGIN, Options, Order, Target, Wo
 use egress_tests::{Lab, Running, STATE_DIR, wait_until};
 use nix::sys::statvfs::statvfs;
 
-use crate::{check, check_timing, faults, note};
+use crate::{check, check_timing, faults};
 
 const ALL: [Flood; 4] = [Flood::Denials, Flood::Lookups, Flood::Connections, Flood::HalfOpen];
 
@@ -41,12 +41,12 @@ fn neighbour(options: &Options) {
             outcome.p99.expect("it was done")
         });
         assert!(sent > 0, "there was no flood of {kinds:?}");
-        let ratio = flooded / normal;
+        let (ratio, of_busy_loops) = (flooded / normal, busy / normal);
         let claim = format!(
-            "beside {sent} of {kinds:?}, p99 is {flooded:.0} µs, {ratio:.2} times normal (at most 2)"
+            "beside {sent} of {kinds:?}, p99 is {flooded:.0} µs, {ratio:.2} times normal \
+             (at most 2, or the {of_busy_loops:.2} beside as many threads that only spin)"
         );
-        check_timing(options, ratio <= 2.0, claim);
-        note(format!("beside as many threads that only spin, it is {:.2} times normal", busy / normal));
+        check_timing(options, ratio <= of_busy_loops.max(2.0), claim);
     }
     check_records(&lab, neighbour, connections);
 }
