@@ -208,6 +208,11 @@ impl Account {
         self.with_share(|share| share.holder.terms.leased(limit).map(|_| share.usable[limit]))?
     }
 
+    /// The lease that a call to a model takes, if tokens are leased.
+    pub(crate) fn lease_for_a_call(&self, taken: u64, may_use: u64) -> u64 {
+        self.with_share(|share| share.holder.need_of_a_call(taken, may_use)).unwrap_or(0)
+    }
+
     /// The lease that a new destination takes, if this host lacks it. One that `has_left` is owed for.
     pub(crate) fn lease_for_a_visit(&self, ledger: &Ledger, host: &str, has_left: bool) -> Option<u64> {
         if ledger.hosts.contains_key(host) {

@@ -46,7 +46,7 @@ impl Budget {
                 let mut state = holds.state.lock();
                 let tokens = most.max(state.largest).min(u32::MAX.into());
                 let taken = self.account.ledger.lock().tokens.saturating_add(state.held);
-                let need = taken.saturating_add(tokens);
+                let need = self.account.lease_for_a_call(taken, tokens);
                 if taken < limit && self.account.leased(Limit::Tokens).is_none_or(|leased| need <= leased) {
                     state.held += tokens;
                     return Ok(TokenHold { account: self.account.clone(), tokens });

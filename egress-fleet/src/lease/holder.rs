@@ -31,6 +31,8 @@ pub struct Holder {
     shortage: Option<Shortage>,
     /// What all hosts have spent, and what this one had by then.
     fleet_used: (Amounts, Amounts),
+    /// What the other hosts had left of the tokens at the last grant. A lease reaches further only for one call's sake.
+    room_for_tokens: u64,
     live_hosts: u64,
     /// When the pool last answered whole, by the store's clock.
     heard: u64,
@@ -103,6 +105,7 @@ impl Holder {
             active_until: 0,
             shortage: Some(Shortage::Rebuilding),
             fleet_used: Default::default(),
+            room_for_tokens: u64::MAX,
             live_hosts: 1,
             heard: 0,
             has_seen_its_row: false,
@@ -135,6 +138,17 @@ impl Holder {
         Amounts::from_fn(|limit| all[limit].saturating_sub(own[limit]).saturating_add(used[limit]))
     }
 
+    /// The lease under which a call that `may_use` so many tokens can start, once so many are `taken`.
+    pub fn need_of_a_call(&self, taken: u64, may_use: u64) -> u64 {
+        let need = taken.saturating_add(may_use);
+        // Past its room, only a new grant shows that any tokens are left.
+        if taken < self.room_for_tokens {
+            need
+        } else {
+            need.max(self.lease.held[Limit::Tokens].saturating_add(1))
+        }
+    }
+
     /// Something waits for the lease to reach `need`, and would be better served by `wish`.
     pub fn ask(&mut self, limit: Limit, need: u64, wish: u64, now: u64) {
         let pressure = &mut self.limits[limit as usize];
@@ -142,7 +156,8 @@ impl Holder {
             pressure.need = pressure.need.max(need);
         }
         let earlier = if now < pressure.wish_until { pressure.wish } else { 0 };
-        (pressure.wish, pressure.wish_until) = (earlier.max(wish).max(need), now + KEEP_ASKED);
+        (pressure.wish, pressure.wish_until) =
+            (earlier.max(wish).max(need).max(pressure.need), now + KEEP_ASKED);
     }
 
     /// The lease that something still waits for, or zero.
@@ -307,6 +322,9 @@ impl Holder {
         (self.shortage, self.heard) = (None, pool.now);
         (self.fleet_used, self.live_hosts) = ((pool.used, sent.used), pool.live);
         let leased_to_others = Amounts::from_fn(|limit| pool.total[limit].saturating_sub(pool.charge[limit]));
+        if pool.granted[Limit::Tokens] > 0 {
+            self.room_for_tokens = sent.limit[Limit::Tokens].saturating_sub(leased_to_others[Limit::Tokens]);
+        }
 
         for (limit, pressure) in Limit::ALL.into_iter().zip(&mut self.limits) {
             pressure.is_scarce = pool.scarce[limit] != 0;

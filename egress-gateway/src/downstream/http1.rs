@@ -66,7 +66,9 @@ where
         wire = match { connection }.into_parts() {
             Some(Parts { io, read_buf, .. }) => {
                 let mut wire = io.into_inner();
-                wire.park(&read_buf);
+                // Some clients end a body with a line break, which begins no request.
+                let blank = read_buf.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+                wire.park(&read_buf[blank..]);
                 wire
             }
             None => return Ok(()),

@@ -137,3 +137,21 @@ fn a_clock_that_steps_back_to_another_day_voids_the_lease() {
         assert_eq!(kernel.slot.call_limit.load(SeqCst), 0);
     }
 }
+
+#[test]
+fn a_lease_that_passes_the_limit_for_one_call_starts_no_more_calls_than_the_rest_of_the_budget_does() {
+    let (world, _, session) = start(AGENT);
+    let account = join(&session);
+    renew_beside(account, true, (9000, 9000)).unwrap();
+    let hold = |tokens| {
+        account.lose_touch();
+        pin!(session.budget.hold_tokens(tokens)).poll(&mut Context::from_waker(Waker::noop()))
+    };
+    assert!(matches!(hold(128_000), Poll::Ready(Err(Reason::LeaseUnavailable))));
+    *world.seconds_passed.lock() += 1;
+    renew_beside(account, true, (9000, 9000)).unwrap();
+    assert!(matches!(hold(128_000), Poll::Ready(Ok(_))));
+
+    let calls = [600, 600, 600].map(hold);
+    assert!(matches!(calls, [Poll::Ready(Ok(_)), Poll::Ready(Ok(_)), Poll::Pending]));
+}

@@ -73,10 +73,11 @@ impl SimulatedHost {
 
     /// Calls a model, which `uses` so much of what the call `may_use`, or else asks for the lease that this takes.
     pub fn call_model(&mut self, may_use: u64, uses: u64, now: u64) {
-        if may_use <= self.holds() {
+        let need = self.holder.need_of_a_call(self.counter, may_use);
+        if need <= self.counter + self.holds() {
             self.spend(uses, now);
         } else if !self.is_stopped {
-            self.holder.ask(self.limit, self.counter + may_use, 0, now);
+            self.holder.ask(self.limit, need, 0, now);
         }
     }
 

@@ -252,9 +252,35 @@ fn hosts_that_all_call_a_model_use_the_budget_up_and_together_pass_it_by_one_cal
             }
             assert!(simulation.exposure() < BUDGET + may_use, "{} of {may_use}", simulation.exposure());
         }
-        assert!(simulation.spent() >= BUDGET, "{} by calls of {may_use}", simulation.spent());
+        assert!(
+            (BUDGET..BUDGET + uses).contains(&simulation.spent()),
+            "{} by calls of {may_use}",
+            simulation.spent()
+        );
         assert!(simulation.hosts.iter().all(|host| host.is_stopped), "{may_use}");
     }
+}
+
+#[test]
+fn a_call_that_gave_up_waiting_for_tokens_does_not_keep_them_from_other_hosts() {
+    let (_lab, mut valkey) = store();
+    let mut simulation = Simulation::new(&mut valkey);
+    simulation.hosts = (0..HOSTS).map(|number| SimulatedHost::of_tokens(number, BUDGET)).collect();
+    simulation.work(20, [0; HOSTS]);
+    simulation.is_cut_off[0] = true;
+    simulation.hosts[0].call_model(5 * BUDGET, 0, simulation.now);
+    simulation.work(12, [0; HOSTS]);
+    simulation.hosts[0].call_model(BUDGET / 10, 0, simulation.now);
+    simulation.is_cut_off[0] = false;
+    for _ in 0..40 {
+        simulation.wait(250);
+        for host in &mut simulation.hosts {
+            host.renew(&mut simulation.store, simulation.now);
+        }
+    }
+    simulation.hosts[1].call_model(BUDGET / 2, 0, simulation.now);
+    simulation.work(8, [0; HOSTS]);
+    assert!(simulation.hosts[1].holds() >= BUDGET / 2, "it holds {}", simulation.hosts[1].holds());
 }
 
 #[test]
