@@ -96,6 +96,9 @@ pub(crate) fn test(options: &Options) -> Result<()> {
     let product = if is_cross { Product::install_for(options.arch)? } else { Product::build()? };
     let mut selection = vec!["--package", "egress-tests"];
     selection.extend(parts.iter().flat_map(|part| ["--test", part]));
+    if parts.contains(&"host") {
+        selection.push("--examples");
+    }
     let tests = compile_for(options.arch, &selection)?;
     if options.host { on_host(options, &product, &tests) } else { in_guests(options, &product, &tests) }
 }
@@ -104,7 +107,7 @@ pub(crate) fn test(options: &Options) -> Result<()> {
 pub(crate) fn run_program(name: &str, args: &[String]) -> Result<()> {
     script("install").arg("suite").run()?;
     let product = Product::build()?;
-    let programs = compile(&["--package", "egress-tests", "--bins"])?;
+    let programs = compile(&["--package", "egress-tests", "--bins", "--examples"])?;
     as_root(programs.path_of(name)?, &product).args(args).run()
 }
 

@@ -20,7 +20,7 @@ use crate::{Cmd, Lab, LabBuilder, POLICY_FILE, Running, wait_until};
 /// Where `scripts/install bench` has unpacked the peers, as the lab shows it.
 pub const PEERS: &str = "/srv/peers";
 /// Where the peers' libraries are.
-pub const PEER_LIBRARIES: &str = "/srv/peers/usr/lib/x86_64-linux-gnu";
+const PEER_LIBRARIES: &str = "/srv/peers/usr/lib/x86_64-linux-gnu";
 /// A line of a policy that turns on every kind of data class.
 pub const DATA_CLASSES: &str = r"data_classes: {email: {kind: email}, phone: {kind: phone}, card: {kind: card}, iban: {kind: iban}, ticket: {regex: 'TCK-\d{6}'}}";
 

@@ -1,5 +1,6 @@
 //! Runs programs in a lab: any command, the product's three binaries, and a probe to steer step by step.
 
+mod clock;
 pub(crate) mod command;
 pub(crate) mod daemon;
 pub(crate) mod probe;

@@ -124,7 +124,7 @@ fn checkpoints_kept_by_a_receiver_show_that_the_log_was_cut() {
 
 #[test]
 fn a_real_alertmanager_whose_clock_is_behind_fires_on_a_freeze_and_resolves_on_its_thaw() {
-    let lab = lab_with_monitors();
+    let lab = Lab::builder().share_cached("monitors").share_stepped_clock().build();
     lab.write("/tmp/am.yaml", "route: {receiver: none}\nreceivers: [{name: none}]");
     let _alertmanager = lab
         .sh("exec bwrap --dev-bind / / --tmpfs /usr/share \
@@ -134,10 +134,8 @@ fn a_real_alertmanager_whose_clock_is_behind_fires_on_a_freeze_and_resolves_on_i
         .spawn();
     let alerts = "alerts: [{webhook: 'http://127.0.0.1:9093', format: alertmanager, events: [deny, freeze]}]";
     lab.write(POLICY_FILE, fs::read_to_string(lab.policy("")).unwrap() + alerts);
-    let _daemon = lab.daemon_with(|daemon| {
-        let ahead = daemon.env("LD_PRELOAD", "/srv/monitors/libfaketimeMT.so.1").env("FAKETIME", "+2");
-        ahead.env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-    });
+    let _daemon = lab.daemon_with_stepped_clock();
+    lab.step_clock(2);
     let mut probe = lab.sandbox_of(ALICE).agent("bot").probe();
     let firing = || lab.sh("curl -s http://127.0.0.1:9093/api/v2/alerts").output().stdout;
 

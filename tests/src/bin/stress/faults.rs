@@ -2,15 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use egress_tests::load::{
-    self, Client, ORIGIN, ORIGIN_IP, Options, Order, PEER_LIBRARIES, Process, Target, Work,
-};
-use egress_tests::{Lab, RESOLVER, Rr, Site, patience};
+use egress_tests::load::{self, Client, ORIGIN, ORIGIN_IP, Options, Order, Process, Target, Work};
+use egress_tests::{Lab, LabBuilder, RESOLVER, Rr, Site, patience};
 
 use crate::check;
 
-/// libfaketime, in the daemon alone, reads the step from here at every look at the clock.
-const CLOCK_FILE: &str = "/srv/clock";
+const TWO_DAYS: i64 = 2 * 86_400;
 const AGENTS: [&str; 3] = ["name", "payload", "direct"];
 
 struct Scene<'a> {
@@ -21,7 +18,7 @@ struct Scene<'a> {
 }
 
 pub(crate) fn run(options: &Options) {
-    let lab = load::lab();
+    let lab = load::lab_with(LabBuilder::share_stepped_clock);
     let _origin = load::origin(&lab);
     let allow = |check| format!("allow: [{{host: '*.{ORIGIN}', check: {check}}}]");
     load::policy(
@@ -32,12 +29,7 @@ pub(crate) fn run(options: &Options) {
             &format!("direct: {{network: host, {}}}", allow("address")),
         ],
     );
-    step_clock(&lab, "+0");
-    let daemon = lab.daemon_with(|command| {
-        let command = command.env("LD_PRELOAD", format!("{PEER_LIBRARIES}/faketime/libfaketimeMT.so.1"));
-        let command = command.env("FAKETIME_TIMESTAMP_FILE", CLOCK_FILE).env("FAKETIME_NO_CACHE", "1");
-        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-    });
+    let daemon = lab.daemon_with_stepped_clock();
     let clients = AGENTS.map(|agent| Client::of(&lab, agent));
     let mut scene = Scene { lab: &lab, clients, paste: lab.site("paste.example") };
     scene.check_works("before", "before any fault");
@@ -91,8 +83,12 @@ impl Scene<'_> {
     }
 
     fn no_descriptors(&mut self, daemon: Process, lasting: Duration) {
+        // As the daemon's own user, since root may lack the capability to set another's limits.
+        let (lab, uid) = (self.lab, daemon.status("Uid:"));
         let prlimit = |argument: &str| {
-            let output = self.lab.sh(&format!("prlimit --pid {} {argument}", daemon.0)).output();
+            let line =
+                format!("setpriv --reuid {uid} --regid {uid} --clear-groups prlimit --pid {}", daemon.0);
+            let output = lab.sh(&format!("{line} {argument}")).output();
             output.assert_success().stdout.trim().to_owned()
         };
         let usual = prlimit("--nofile --output SOFT --noheadings");
@@ -102,7 +98,7 @@ impl Scene<'_> {
         self.check_closed("no descriptors");
         self.clients.iter_mut().for_each(|client| client.begin(&order(Work::Connect, "before")));
         std::thread::sleep(lasting);
-        self.lab.sh(&format!("prlimit --pid {} --nofile={usual}:", daemon.0)).output().assert_success();
+        prlimit(&format!("--nofile={usual}:"));
         // Whether these waited or failed, they must end.
         self.clients.iter_mut().for_each(|client| _ = client.outcome());
         check(!newcomer.finish().status.success(), "no descriptors: a new sandbox does not run unconfined");
@@ -120,12 +116,12 @@ impl Scene<'_> {
             .assert_success();
         self.clients[0].run(&granted);
         let mut days = Vec::new();
-        for (step, label) in [("+2d", "ahead"), ("-2d", "behind")] {
-            step_clock(self.lab, step);
+        for (step, label) in [(TWO_DAYS, "ahead"), (-TWO_DAYS, "behind")] {
+            self.lab.step_clock(step);
             // At `payload`, a client whose clock has not moved may refuse the certificate that it is shown.
             let [name, _, direct] =
                 self.clients.each_mut().map(|client| client.attempt(&order(Work::Connect, label)).done);
-            check(name + direct == 2, format!("clock {step}: allowed work goes on"));
+            check(name + direct == 2, format!("clock {label}: allowed work goes on"));
             let record = self.lab.audit().expect(&format!("host={label}.{ORIGIN}"));
             days.push(format!("{:.10}", record["time"].as_str().expect("a record has a time")));
             // By then the daemon has noticed the step.
@@ -136,13 +132,13 @@ impl Scene<'_> {
             check(
                 closed == [true; 2],
                 format!(
-                    "clock {step}: a grant that ran out is closed to an old and a new sandbox, {closed:?}"
+                    "clock {label}: a grant that ran out is closed to an old and a new sandbox, {closed:?}"
                 ),
             );
-            self.check_closed(&format!("clock {step}"));
+            self.check_closed(&format!("clock {label}"));
         }
         assert!(days[0] > days[1], "the daemon's clock did not move: {days:?}");
-        step_clock(self.lab, "+0");
+        self.lab.step_clock(0);
         self.check_works("ahead", "clock right again, for a name first used while it was ahead");
         self.check_works("behind", "clock right again, for a name first used while it was behind");
     }
@@ -183,9 +179,4 @@ fn soon(mut holds: impl FnMut() -> bool) -> bool {
         std::thread::sleep(Duration::from_millis(250));
     }
     true
-}
-
-/// By a rename, so that the daemon never reads half of it.
-fn step_clock(lab: &Lab, step: &str) {
-    std::fs::rename(lab.write("/srv/clock.new", step), CLOCK_FILE).expect("replace the clock file");
 }

@@ -75,6 +75,11 @@ fn small_disk(options: &Options) {
 
 fn limits() {
     let (lab, _origin) = scene();
+    // With no denials among them, the look-ups are not slowed.
+    load::policy(
+        &lab,
+        &[&format!("flooder: {{allow: ['{ORIGIN}:80', '*.{ORIGIN}', '*.unlisted.example']}}")],
+    );
     let _daemon = lab.daemon();
     for (kind, limit) in [(Flood::HalfOpen, "open connections"), (Flood::Lookups, "look-ups under way")] {
         if matches!(kind, Flood::Lookups) {

@@ -23,7 +23,8 @@ pub(crate) fn run(options: &Options) {
     let _origin = load::origin(&lab);
     let compare = |what, size: usize, cost: fn(&Lab, usize) -> Cost| {
         let [(time, memory), (long, large)] = [size, 10 * size].map(|size| {
-            lab.sh("rm -rf /var/lib/egress/audit").output().assert_success();
+            // The keys too, or the daemon would rightly report that its log is lost.
+            lab.sh("rm -rf /var/lib/egress/audit /var/lib/egress/keys").output().assert_success();
             cost(&lab, size)
         });
         let what = format!("{size} {what}, then ten times as many");
