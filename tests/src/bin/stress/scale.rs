@@ -67,11 +67,12 @@ fn log(lab: &Lab, requests: usize) -> Cost {
     client.finish();
     daemon.stop().assert_success();
     let commands = "egress audit verify && egress audit query --json && egress audit report";
-    let output = lab
-        .sh(&format!("busybox time -f 'user %U system %S peak %M' sh -c '{commands}' >/dev/null"))
-        .output();
+    // Python takes the shell's place, and so has its children's totals.
+    let usage = "import resource as r; u = r.getrusage(r.RUSAGE_CHILDREN); \
+        print('user', u.ru_utime, 'system', u.ru_stime, 'peak', u.ru_maxrss)";
+    let output = lab.sh(&format!("({commands}) >/dev/null && exec python3 -c \"{usage}\"")).output();
     let [user, system, peak] =
-        ["user ", "system ", "peak "].map(|label| number_after(&output.assert_success().stderr, label));
+        ["user ", "system ", "peak "].map(|label| number_after(&output.assert_success().stdout, label));
     (user + system, peak)
 }
 
