@@ -17,7 +17,6 @@ mod logging;
 mod machine;
 mod outputs;
 mod policies;
-mod readiness;
 mod recorder;
 mod sandbox;
 mod sandbox_sockets;

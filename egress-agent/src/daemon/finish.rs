@@ -9,10 +9,10 @@ use egress_audit::Event;
 use egress_helper::protocol::Need;
 use egress_policy::Reason;
 use egress_system::vital;
+use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::Daemon;
-use crate::readiness::Readiness;
 use crate::sandbox::Sandbox;
 
 /// How long what a sandbox wrote before it ended may take to leave.
@@ -24,8 +24,9 @@ impl Daemon {
     /// Waits for the first process to end, if there is one, and then takes the sandbox down.
     pub(crate) fn supervise(&'static self, sandbox: Arc<Sandbox>, init: Option<OwnedFd>) {
         tokio::spawn(vital::task(async move {
-            if let Some(Ok(init)) = init.map(Readiness::of) {
-                let _ = init.wait().await;
+            // The runtime's type for a pipe waits for any descriptor that can be polled, and takes no `unsafe` to make.
+            if let Some(Ok(init)) = init.map(Receiver::from_owned_fd_unchecked) {
+                let _ = init.readable().await;
             }
             sandbox.ending.cancel();
             if sandbox.handover.has_begun() {

@@ -81,9 +81,7 @@ impl Lease {
     }
 
     pub fn is_paid_by_a_peer(&self, destination: &str) -> bool {
-        !self.paid_by_peers.is_empty()
-            && !self.paid_by_peers.is_empty()
-            && self.paid_by_peers.contains(&crate::digest(destination))
+        !self.paid_by_peers.is_empty() && self.paid_by_peers.contains(&crate::digest(destination))
     }
 
     /// Whether the host must not act on this lease, or tell the store of it, while the disk still has `saved`.

@@ -1,4 +1,4 @@
-//! The gateway's certificate authority, and whom the gateway trusts.
+//! The gateway's certificate authority, whom the gateway trusts, and its TLS connections.
 
 pub mod ca;
 mod records;

@@ -45,7 +45,7 @@ impl Http1 {
         Ok(Self { sender, wire })
     }
 
-    /// `None` unless it could take another request at once. It is closed then.
+    /// Gives the wire up to wait for another request. One that could not take a request at once is closed instead.
     pub(super) fn park(self) -> Option<Wire> {
         let lent = self.wire.upgrade().filter(|_| self.sender.is_ready())?;
         let mut wire = lent.lock().take_if(|wire| !wire.activity().is_writing())?;

@@ -99,6 +99,7 @@ fn a_new_day_voids_the_lease_and_a_crash_forfeits_it() {
 fn a_lone_call_may_hold_more_than_the_budget_and_only_a_spent_budget_stops_the_agent() {
     for (others, renewals, starts, is_stopped) in [
         ((0, 0), 1, true, false),
+        ((3000, 3000), 1, true, false),
         ((3000, 4000), 1, true, false),
         ((0, 10_000), 6, false, false),
         ((10_000, 10_000), 1, false, true),

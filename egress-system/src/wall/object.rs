@@ -1,7 +1,7 @@
 //! The embedded object, with its maps made and its programs ready for the verifier.
 //!
 //! aya-obj parses and relocates it. aya's own loader is not used, because it always parses all of the kernel's type
-//! information, which takes longer than all the rest of a start.
+//! information, which slows every start.
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

@@ -56,9 +56,11 @@ pub(crate) fn run(options: &Options) -> Vec<Row> {
     assert_eq!(refused[1..], [0.0; 2], "the peers refused connections");
 
     let row = |work, unit, least, [ours, unconfined, nftables]: [f64; 3]| {
-        Row::new(work, ours, unit)
-            .against("unconfined", unconfined, AtLeast(least))
-            .beside("nftables", nftables)
+        Row::new(work, ours, unit).against("unconfined", unconfined, AtLeast(least)).against(
+            "nftables",
+            nftables,
+            AtLeast(1.0),
+        )
     };
     vec![
         row("throughput", "Gbit/s", 0.97, throughput),

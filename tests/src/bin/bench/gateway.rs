@@ -16,7 +16,11 @@ pub(crate) fn name(options: &Options) -> Vec<Row> {
     let lab = load::lab();
     let _origin = load::origin(&lab);
     let peers = [Peer("haproxy", proxies::haproxy_by_name(&lab)), Peer("squid", proxies::squid(&lab))];
-    let works = [(Work::Request, AtMost(0.8)), (Work::Connect, AtMost(1.0)), (Work::Download, AtLeast(1.2))];
+    let works = [
+        (Work::Request, AtMost(0.8), Some(AtMost(1.0))),
+        (Work::Connect, AtMost(1.0), Some(AtMost(1.0))),
+        (Work::Download, AtLeast(1.2), Some(AtLeast(1.0))),
+    ];
     compare(&lab, options, "name", &peers, &works)
 }
 
@@ -26,21 +30,21 @@ pub(crate) fn payload(options: &Options) -> Vec<Row> {
     let peers =
         [Peer("haproxy", proxies::haproxy_terminating(&lab)), Peer("mitmproxy", proxies::mitmproxy(&lab))];
     let works = [
-        (Work::Request, AtMost(1.0)),
-        (Work::Connect, AtMost(1.0)),
-        (Work::Download, AtLeast(1.0)),
-        (Work::Upload(UPLOAD_BYTES), AtLeast(1.0)),
+        (Work::Request, AtMost(1.0), Some(AtMost(0.2))),
+        (Work::Connect, AtMost(1.0), None),
+        (Work::Download, AtLeast(1.0), None),
+        (Work::Upload(UPLOAD_BYTES), AtLeast(1.0), None),
     ];
     compare(&lab, options, "payload", &peers, &works)
 }
 
-/// Each work's goal is a ratio to the first peer.
+/// Each work has a goal as a ratio to the first peer, and may have one for the second.
 fn compare(
     lab: &Lab,
     options: &Options,
     check: &str,
     peers: &[Peer; 2],
-    works: &[(Work, Bound)],
+    works: &[(Work, Bound, Option<Bound>)],
 ) -> Vec<Row> {
     let scan = if check == "payload" { ", scan: {max_payload: 2MB}" } else { "" };
     load::policy(lab, &[&format!("bot: {{allow: [{{host: {ORIGIN}, check: {check}}}]{scan}}}")]);
@@ -49,7 +53,7 @@ fn compare(
     let origin = Target::https(ORIGIN);
     let targets = [&origin, &peers[0].1.target, &peers[1].1.target, &origin];
 
-    let rows = works.iter().map(|(work, goal)| {
+    let rows = works.iter().map(|(work, first_goal, second_goal)| {
         let (name, bytes) = match work {
             Work::Download => ("download of 16 MB", Some(BULK_BYTES)),
             Work::Upload(bytes) => ("upload of 1 MB of JSON", Some(*bytes)),
@@ -63,8 +67,8 @@ fn compare(
             bytes.map_or(micros, |bytes| bytes as f64 / micros)
         });
         Row::new(name, ours, if bytes.is_some() { "MB/s" } else { "µs" })
-            .against(peers[0].0, first, *goal)
-            .beside(peers[1].0, second)
+            .against(peers[0].0, first, *first_goal)
+            .against(peers[1].0, second, *second_goal)
             .beside("unconfined", unconfined)
     });
     let rows = rows.collect();
